@@ -1,0 +1,3 @@
+module github.com/nnc-compiler/nnc
+
+go 1.26

@@ -1,0 +1,145 @@
+// Package kernel is the second IR: loops over scalar values, grouped into kernels,
+// and the plan that orders them and places their buffers. It is plain data that every
+// back end reads.
+//
+// Running a plan's launches in order, and in each kernel the tasks and then the tail,
+// each stage to its end before the next, gives the right result. The rest of the
+// structure says what may run at the same time.
+package kernel
+
+import (
+	"fmt"
+
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// Plan is one step of a graph, ready for a back end.
+type Plan struct {
+	Graph      *ir.Graph // as given to the compiler, before any pass
+	Target     Target
+	Precision  Precision
+	Buffers    []*Buffer // Buffers[i].ID == i
+	Kernels    []*Kernel
+	Launches   []Launch
+	ArenaBytes int
+	Checks     []Check
+	Refusals   []Refusal
+	Notes      []string // choices that the user should know of, such as a scan that is not persistent
+}
+
+// Target describes the device that a plan is shaped for.
+type Target struct {
+	Arch        int // CUDA compute capability, such as 90; 0 is a CPU
+	Processors  int // multiprocessors or cores
+	SharedBytes int // most shared memory that a block may have
+}
+
+// IsGPU reports whether the plan is for CUDA.
+func (t Target) IsGPU() bool { return t.Arch > 0 }
+
+// Hopper is the target when no GPU is present.
+var Hopper = Target{Arch: 90, Processors: 132, SharedBytes: 227 << 10}
+
+// Precision says how far the operands of f32 products may be rounded.
+type Precision uint8
+
+// The precisions.
+const (
+	Strict Precision = iota
+	TF32
+	BF16
+)
+
+// String returns the name that --precision takes.
+func (p Precision) String() string { return [...]string{"f32", "tf32", "bf16"}[p] }
+
+// Alignment is the multiple of bytes at which every buffer starts. Callers' memory must keep it too.
+const Alignment = 32
+
+// Storage says where a Buffer lives.
+type Storage uint8
+
+// The kinds of storage. The caller provides the first three.
+const (
+	Input    Storage = iota // Graph.Inputs[Slot]; never written
+	Output                  // Graph.Outputs[Slot]
+	State                   // Graph.States[Slot]; updated in place
+	Constant                // Data
+	Arena                   // at Offset in the plan's scratch memory, whose contents do not last
+	OnChip                  // used by one task, whose rows keep to their own part; has an Offset only in a CPU plan
+	Zeroed                  // zero when the plan is loaded, and kept from step to step
+)
+
+// Buffer is a flat array.
+type Buffer struct {
+	ID      int
+	Name    string // for readers; any text, and not unique
+	DType   ir.DType
+	Len     int
+	Storage Storage
+	Slot    int
+	Offset  int
+	Data    []byte
+}
+
+// Bytes returns the size of the whole buffer.
+func (b *Buffer) Bytes() int { return b.Len * b.DType.Size() }
+
+// Launch is one run of a kernel.
+type Launch struct {
+	Kernel    int
+	Iteration int   // the value of Time, for a kernel that has Iterations
+	After     []int // earlier launches that must have finished; those that they imply are left out
+}
+
+// Kernel is what one launch runs.
+type Kernel struct {
+	Name       string
+	Tasks      []*Task // independent of each other
+	Tail       *Task   // small, and run by one block after all of Tasks; may be nil
+	Tickets    *Buffer // with a Tail: a Zeroed U32 that counts finished blocks and is left at zero
+	Iterations int     // if not 0, the kernel is part of a loop's body and Time comes from the launch
+}
+
+// Task is a sequence of steps that splits into Rows independent parts. Every buffer
+// that it writes splits into Rows equal runs, as does every stage's parallel space, and
+// row r reads what the task wrote only in run r. A block can thus take some rows through
+// all the steps alone. A task of one stage outside a loop has Rows 0 and splits anyhow.
+type Task struct {
+	Rows  int
+	Steps []Step
+}
+
+// Step runs its stages in order, once, or for each Time below Iterations if that is not 0.
+type Step struct {
+	Iterations int
+	Stages     []*Stage
+}
+
+// Check is a range check on indices. A step that fails one still runs to its end.
+type Check struct {
+	Node   string
+	Lo, Hi int
+}
+
+// Fault returns the error for an index that failed the check.
+func (c Check) Fault(value int64) error {
+	return &ir.NodeError{Node: c.Node, Err: fmt.Errorf("index %d is out of range; it must be from %d to %d", value, c.Lo, c.Hi-1)}
+}
+
+// Refusal records why a value passes through memory between two model nodes.
+type Refusal struct {
+	Producer, Consumer string
+	Reason             string
+}
+
+// PeakBytes returns the device memory that a step needs: the arena and every buffer outside it.
+func (p *Plan) PeakBytes() int {
+	total := p.ArenaBytes
+	for _, b := range p.Buffers {
+		if b.Storage != Arena && b.Storage != OnChip {
+			total += b.Bytes()
+		}
+	}
+	return total
+}

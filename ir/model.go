@@ -1,0 +1,55 @@
+package ir
+
+// Model is a family of graphs, one for each mode and choice of sizes. File formats
+// and models written in Go implement it. Its methods are safe for concurrent use.
+type Model interface {
+	Signature() Signature
+	// Build returns the graph for a binding, without the inputs that it does not need.
+	Build(Binding) (*Graph, error)
+}
+
+// Signature is what a Model takes and gives, before sizes are chosen.
+type Signature struct {
+	Dims     map[string]int // default sizes of named dimensions
+	Inputs   []Port
+	Outputs  []string
+	Training *Training // nil if the model has no loss
+}
+
+// Port describes an input of a Model.
+type Port struct {
+	Name   string
+	DType  DType
+	Shape  []Dim
+	Static bool // it holds a shape or axes, so Build needs its value
+}
+
+// Dim is a named dimension, or a fixed Size if Name is empty.
+type Dim struct {
+	Name string
+	Size int
+}
+
+// Mode says which graph of a Model to build.
+type Mode uint8
+
+// The modes.
+const (
+	Infer    Mode = iota // gives the model's outputs
+	Train                // has dropout and batch statistics on, and gives LossOutput
+	Evaluate             // behaves as Infer, and gives LossOutput and, for a classifier, CorrectOutput and CountedOutput
+)
+
+// Names of the scalar outputs in the modes Train and Evaluate.
+const (
+	LossOutput    = "nnc.loss"
+	CorrectOutput = "nnc.correct" // I64: labels that the highest logit matches
+	CountedOutput = "nnc.counted" // I64: labels that are not ignored
+)
+
+// Binding selects one graph of a Model.
+type Binding struct {
+	Mode   Mode
+	Dims   map[string]int     // overrides Signature.Dims
+	Values map[string]*Tensor // values of Static inputs
+}
