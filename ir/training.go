@@ -1,8 +1,69 @@
 package ir
 
+import (
+	"math"
+	"slices"
+	"strings"
+)
+
 // Training says how a model learns.
 type Training struct {
 	Optimizer Optimizer
+	Schedule  Schedule
+
+	// ClipValue limits each element of each gradient, as clip_grad_value_ does. 0 turns it off.
+	ClipValue float64
+	// ClipNorm then limits the 2-norm of all gradients together, as clip_grad_norm_ does. 0 turns it off.
+	ClipNorm float64
+
+	// Frozen names the parameters that keep their values. "fc1" also covers "fc1.weight".
+	Frozen []string
+}
+
+// IsFrozen reports whether Frozen covers the parameter of that name.
+func (t Training) IsFrozen(parameter string) bool {
+	return slices.ContainsFunc(t.Frozen, func(name string) bool {
+		return parameter == name || strings.HasPrefix(parameter, name+".")
+	})
+}
+
+// ScheduleKind names a way to lower the learning rate.
+type ScheduleKind string
+
+// The schedules, after PyTorch's StepLR, ExponentialLR and CosineAnnealingLR.
+const (
+	ConstantLR    ScheduleKind = ""
+	StepLR        ScheduleKind = "step"
+	ExponentialLR ScheduleKind = "exponential"
+	CosineLR      ScheduleKind = "cosine"
+)
+
+// Schedule scales the learning rate by the number of training steps done. The zero Schedule is constant.
+type Schedule struct {
+	Kind      ScheduleKind
+	Warmup    int     // steps over which the rate rises evenly to its full value; Kind starts after them
+	StepSize  int     // StepLR: steps between two decays
+	Gamma     float64 // StepLR, ExponentialLR: the factor of one decay
+	TMax      int     // CosineLR: steps from the full rate to the lowest
+	MinFactor float64 // CosineLR: the lowest factor, eta_min / lr
+}
+
+// Factor returns what the learning rate is multiplied by at a step, counted from 0.
+func (s Schedule) Factor(step int64) float64 {
+	if step < int64(s.Warmup) {
+		return float64(step+1) / float64(s.Warmup)
+	}
+	step -= int64(s.Warmup)
+	switch s.Kind {
+	case StepLR:
+		return math.Pow(s.Gamma, float64(step/int64(max(s.StepSize, 1))))
+	case ExponentialLR:
+		return math.Pow(s.Gamma, float64(step))
+	case CosineLR:
+		height := (1 + math.Cos(math.Pi*float64(step)/float64(max(s.TMax, 1)))) / 2
+		return s.MinFactor + float64((1-s.MinFactor)*height)
+	}
+	return 1
 }
 
 // OptimizerKind names an update rule.
