@@ -1,0 +1,160 @@
+// Package tensorfile reads and writes tensors as safetensors, NumPy, CSV, IDX and ONNX files.
+// A reader never allocates by what a header claims, only by what the file holds.
+package tensorfile
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nnc-compiler/nnc/internal/atomicfile"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// Read loads the tensors that spec names:
+//
+//	FILE               all tensors of a safetensors or .npz file, or the named columns of a CSV file
+//	NAME=FILE          one tensor, in any format
+//	NAME=FILE:COLUMNS  chosen columns of a CSV file, as in x=iris.csv:length,width or x=digits.csv:1..64
+//
+// A CSV table comes as [rows, columns]. Given a model's inputs, Read instead lays each
+// row over the remaining axes of the input of that name, and parses it as that input's dtype.
+func Read(spec string, inputs ...ir.Port) (map[string]*ir.Tensor, error) {
+	name, path, columns := splitSpec(spec)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	tensors, err := decode(source{name, path, columns, inputs}, data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return tensors, nil
+}
+
+// source is a parsed argument of Read.
+type source struct {
+	name, path, columns string
+	inputs              []ir.Port
+}
+
+// splitSpec takes an argument of Read apart. A file that exists wins over the syntax, so paths may hold = and :.
+func splitSpec(spec string) (name, path, columns string) {
+	name, path, named := strings.Cut(spec, "=")
+	if !named || exists(spec) {
+		return "", spec, ""
+	}
+	if !exists(path) {
+		for i, c := range path {
+			if c == ':' && exists(path[:i]) {
+				return name, path[:i], path[i+1:]
+			}
+		}
+	}
+	return name, path, ""
+}
+
+func exists(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
+// decode tells the format by content where it has a signature, and by the file's extension otherwise.
+func decode(s source, data []byte) (map[string]*ir.Tensor, error) {
+	extension := strings.ToLower(filepath.Ext(strings.TrimSuffix(s.path, ".gz")))
+	if bytes.HasPrefix(data, []byte{0x1f, 0x8b, 8}) && !isSafetensors(data) {
+		var err error
+		if data, err = gunzip(data); err != nil {
+			return nil, fmt.Errorf("the gzip data is damaged or cut short: %w", err)
+		}
+	}
+	var many func([]byte) (map[string]*ir.Tensor, error)
+	var one func([]byte) (*ir.Tensor, error)
+	switch {
+	case len(data) == 0:
+		return nil, errors.New("the file is empty")
+	case slices.Contains([]string{".pt", ".pth", ".pkl", ".ckpt"}, extension) && !isSafetensors(data):
+		return nil, errors.New("pickled files are not read; save the tensors with safetensors.torch.save_file")
+	case extension == ".xlsx" || extension == ".xls" || extension == ".ods":
+		return nil, errors.New("spreadsheets are not read; save the sheet as CSV")
+	case isSafetensors(data):
+		many = decodeSafetensors
+	case bytes.HasPrefix(data, []byte("PK\x03\x04")) || bytes.HasPrefix(data, []byte("PK\x05\x06")):
+		many = decodeNpz
+	case bytes.HasPrefix(data, []byte(npyMagic)):
+		one = decodeNpy
+	case extension == ".safetensors":
+		many = decodeSafetensors
+	case extension == ".npy" || extension == ".npz":
+		return nil, errors.New("the file does not start as NumPy's files do; write it with numpy.save or numpy.savez")
+	case bytes.HasPrefix(data, []byte{0, 0}):
+		one = decodeIDX
+	default:
+		return decodeCSV(s, data)
+	}
+	if s.columns != "" {
+		return nil, fmt.Errorf("only a CSV file has columns to choose; remove %q", ":"+s.columns)
+	}
+	if many != nil {
+		tensors, err := many(data)
+		if err != nil || s.name == "" {
+			return tensors, err
+		}
+		return pick(tensors, s.name)
+	}
+	if s.name == "" {
+		return nil, s.needsName()
+	}
+	t, err := one(data)
+	return map[string]*ir.Tensor{s.name: t}, err
+}
+
+func (s source) needsName() error {
+	example := "NAME"
+	if len(s.inputs) > 0 {
+		example = s.inputs[0].Name
+	}
+	return fmt.Errorf("the file does not name its tensor; say which input it is, as in %s=%s", example, s.path)
+}
+
+// pick returns the tensor of that name, or the only one.
+func pick(tensors map[string]*ir.Tensor, name string) (map[string]*ir.Tensor, error) {
+	for key, t := range tensors {
+		if key == name || len(tensors) == 1 {
+			return map[string]*ir.Tensor{name: t}, nil
+		}
+	}
+	return nil, fmt.Errorf("none of its %d tensors is named %q%s", len(tensors), name, hint(name, tensors))
+}
+
+func gunzip(data []byte) ([]byte, error) {
+	r, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(r)
+}
+
+// Write saves tensors atomically, in the format of path's extension:
+// .npz, .npy (one tensor), .csv, .tsv, and safetensors for any other.
+func Write(path string, tensors map[string]*ir.Tensor) error {
+	return atomicfile.Write(path, func(w io.Writer) error {
+		switch strings.ToLower(filepath.Ext(path)) {
+		case ".npz":
+			return writeNpz(w, tensors)
+		case ".npy":
+			return writeOnlyNpy(w, tensors)
+		case ".csv":
+			return WriteCSV(w, tensors, ',')
+		case ".tsv":
+			return WriteCSV(w, tensors, '\t')
+		}
+		return WriteSafetensors(w, tensors)
+	})
+}
