@@ -1,0 +1,213 @@
+// Package hostdevice is the part of runtime.Device that every engine in host memory
+// shares. Work runs at once, in the goroutine that queues it.
+package hostdevice
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/runtime"
+)
+
+// Program is a plan that an engine has prepared.
+type Program interface {
+	// Run does one step and updates states in place. Each slice has exactly its tensor's
+	// bytes and starts at a multiple of kernel.Alignment. The next Wait returns the error.
+	Run(inputs, outputs, states [][]byte) error
+	// Free is called once, by the user or by Close.
+	Free() error
+}
+
+// Loader prepares a plan for an engine.
+type Loader func(*kernel.Plan) (Program, error)
+
+// New returns a device that runs the programs of load.
+func New(name string, target kernel.Target, load Loader) runtime.Device {
+	return &device{name: name, target: target, load: load, programs: map[*program]bool{}}
+}
+
+var errClosed = errors.New("the device is closed")
+
+type device struct {
+	name     string
+	target   kernel.Target
+	load     Loader
+	programs map[*program]bool
+	marks    runtime.Mark
+	fault    error // the first since the last Wait
+	closed   bool
+}
+
+func (d *device) Name() string          { return d.name }
+func (d *device) Target() kernel.Target { return d.target }
+
+func (d *device) Alloc(bytes int) (runtime.Memory, error) {
+	if d.closed {
+		return nil, errClosed
+	}
+	data, err := Bytes(bytes)
+	if err != nil {
+		return nil, err
+	}
+	return &memory{data: data}, nil
+}
+
+func (d *device) Load(plan *kernel.Plan) (runtime.Program, error) {
+	if d.closed {
+		return nil, errClosed
+	}
+	loaded, err := d.load(plan)
+	if err != nil {
+		return nil, err
+	}
+	p := &program{device: d, loaded: loaded}
+	for _, in := range plan.Graph.Inputs {
+		p.sizes[0] = append(p.sizes[0], in.Bytes())
+	}
+	for _, out := range plan.Graph.Outputs {
+		p.sizes[1] = append(p.sizes[1], out.Node.Bytes())
+	}
+	for _, s := range plan.Graph.States {
+		p.sizes[2] = append(p.sizes[2], s.Node.Bytes())
+	}
+	d.programs[p] = true
+	return p, nil
+}
+
+func (d *device) Record(calls ...runtime.Call) (runtime.Recording, error) {
+	if d.closed {
+		return nil, errClosed
+	}
+	r := &recording{device: d}
+	for _, call := range calls {
+		p, ok := call.Program.(*program)
+		if !ok || !d.programs[p] {
+			return nil, errors.New("the program was freed or belongs to another device")
+		}
+		bound, err := p.bind(call)
+		if err != nil {
+			return nil, err
+		}
+		r.calls = append(r.calls, bound)
+	}
+	return r, nil
+}
+
+func (d *device) Upload(dst runtime.Span, src []byte) error {
+	if d.closed {
+		return errClosed
+	}
+	data, err := resolve(dst, len(src))
+	copy(data, src)
+	return err
+}
+
+func (d *device) Download(dst []byte, src runtime.Span) error {
+	if d.closed {
+		return errClosed
+	}
+	data, err := resolve(src, len(dst))
+	copy(dst, data)
+	return err
+}
+
+func (d *device) Mark() (runtime.Mark, error) {
+	if d.closed {
+		return 0, errClosed
+	}
+	d.marks++
+	return d.marks, nil
+}
+
+func (d *device) Wait(runtime.Mark) error {
+	if d.closed {
+		return errClosed
+	}
+	fault := d.fault
+	d.fault = nil
+	return fault
+}
+
+func (d *device) Close() error {
+	var err error
+	for p := range d.programs {
+		err = errors.Join(err, p.Free())
+	}
+	d.closed = true
+	return err
+}
+
+type program struct {
+	device *device
+	loaded Program  // nil once freed
+	sizes  [3][]int // bytes of the inputs, outputs and states
+}
+
+func (p *program) Free() error {
+	loaded := p.loaded
+	if loaded == nil {
+		return nil
+	}
+	p.loaded = nil
+	delete(p.device.programs, p)
+	return loaded.Free()
+}
+
+type boundCall struct {
+	program *program
+	data    [3][][]byte
+	uses    []*memory
+}
+
+func (p *program) bind(call runtime.Call) (boundCall, error) {
+	bound := boundCall{program: p}
+	for kind, spans := range [3][]runtime.Span{call.Inputs, call.Outputs, call.States} {
+		name := [3]string{"input", "output", "state"}[kind]
+		if len(spans) != len(p.sizes[kind]) {
+			return bound, fmt.Errorf("the call has %d %s spans, but the program needs %d", len(spans), name, len(p.sizes[kind]))
+		}
+		for i, span := range spans {
+			data, err := resolve(span, p.sizes[kind][i])
+			if err != nil {
+				return bound, fmt.Errorf("%s %d: %w", name, i, err)
+			}
+			if span.Offset%kernel.Alignment != 0 {
+				return bound, fmt.Errorf("%s %d: offset %d is not a multiple of %d", name, i, span.Offset, kernel.Alignment)
+			}
+			bound.data[kind] = append(bound.data[kind], data)
+			bound.uses = append(bound.uses, span.Memory.(*memory))
+		}
+	}
+	return bound, nil
+}
+
+type recording struct {
+	device *device
+	calls  []boundCall
+	freed  bool
+}
+
+func (r *recording) Launch() error {
+	if r.device.closed {
+		return errClosed
+	}
+	if r.freed {
+		return errors.New("the recording was freed")
+	}
+	for _, call := range r.calls {
+		if call.program.loaded == nil || slices.ContainsFunc(call.uses, func(m *memory) bool { return m.freed }) {
+			return errors.New("the recording uses a program or memory that was freed")
+		}
+		if err := call.program.loaded.Run(call.data[0], call.data[1], call.data[2]); r.device.fault == nil {
+			r.device.fault = err
+		}
+	}
+	return nil
+}
+
+func (r *recording) Free() error {
+	r.calls, r.freed = nil, true
+	return nil
+}

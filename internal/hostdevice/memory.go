@@ -1,0 +1,55 @@
+package hostdevice
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/runtime"
+)
+
+// Fits returns an error if the machine cannot hold that many bytes. Ask before a
+// large allocation: the Go runtime ends the process when one fails.
+func Fits(bytes int) error {
+	if limit := installedBytes(); bytes < 0 || uint64(bytes) > limit {
+		return fmt.Errorf("out of host memory: %d MiB are needed and the limit is %d MiB; use a smaller batch or model", bytes>>20, limit>>20)
+	}
+	return nil
+}
+
+// Bytes returns n zeroed bytes that start at a multiple of kernel.Alignment.
+func Bytes(n int) ([]byte, error) {
+	if err := Fits(n); err != nil {
+		return nil, err
+	}
+	data := make([]byte, n+kernel.Alignment)
+	skip := int(-uintptr(unsafe.Pointer(&data[0])) % kernel.Alignment)
+	return data[skip : skip+n], nil
+}
+
+type memory struct {
+	data  []byte
+	freed bool
+}
+
+func (m *memory) Len() int { return len(m.data) }
+
+func (m *memory) Free() error {
+	m.data, m.freed = nil, true
+	return nil
+}
+
+// resolve returns the first n bytes of span.
+func resolve(span runtime.Span, n int) ([]byte, error) {
+	m, ok := span.Memory.(*memory)
+	switch {
+	case !ok:
+		return nil, errors.New("the memory is missing or belongs to another kind of device")
+	case m.freed:
+		return nil, errors.New("the memory was freed")
+	case span.Offset < 0 || n > len(m.data)-span.Offset:
+		return nil, fmt.Errorf("%d bytes at offset %d do not fit in memory of %d bytes", n, span.Offset, len(m.data))
+	}
+	return m.data[span.Offset : span.Offset+n], nil
+}
