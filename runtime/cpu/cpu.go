@@ -1,0 +1,73 @@
+// Package cpu runs fused plans on the host's cores.
+//
+// Load compiles each stage into vector instructions over small tiles, and products run on the
+// micro-kernels of internal/simd. The bits of a result depend on the plan and the instruction
+// set, but not on the number of threads.
+package cpu
+
+import (
+	"errors"
+	goruntime "runtime"
+	"time"
+
+	"github.com/nnc-compiler/nnc/internal/hostdevice"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/internal/pool"
+	"github.com/nnc-compiler/nnc/internal/simd"
+	"github.com/nnc-compiler/nnc/runtime"
+)
+
+// Open returns a device that uses at most the given number of threads, or GOMAXPROCS if that
+// number is not positive. The device also has the method
+//
+//	Profile(runtime.Call) ([]time.Duration, error)
+//
+// which times each launch of one step and leaves the state as it was.
+func Open(threads int) runtime.Device {
+	if cores := goruntime.GOMAXPROCS(0); threads <= 0 || threads > cores {
+		threads = cores
+	}
+	return open(threads, simd.Best())
+}
+
+// nominalProcessors is in every Target, so that plans, and with them results, are the same for any number of threads.
+const nominalProcessors = 8
+
+type device struct {
+	runtime.Device
+	pool    *pool.Pool
+	set     *simd.Set
+	profile *profile // while Profile runs
+}
+
+type profile struct {
+	times []time.Duration
+	fault error
+}
+
+func open(threads int, set *simd.Set) *device {
+	d := &device{pool: pool.New(threads), set: set}
+	d.Device = hostdevice.New("cpu", kernel.Target{Processors: nominalProcessors}, d.load)
+	return d
+}
+
+func (d *device) Close() error {
+	d.pool.Close()
+	return d.Device.Close()
+}
+
+// Profile returns the time of each launch of one step, and leaves the state as it was.
+func (d *device) Profile(call runtime.Call) ([]time.Duration, error) {
+	recording, err := d.Record(call)
+	if err != nil {
+		return nil, err
+	}
+	p := &profile{}
+	d.profile = p
+	err = recording.Launch()
+	d.profile = nil
+	if err = errors.Join(err, p.fault, recording.Free()); err != nil {
+		return nil, err
+	}
+	return p.times, nil
+}

@@ -1,0 +1,204 @@
+package cpu
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/internal/simd"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// sharedElements is the largest operand that is packed whole. A larger one, such as the windows
+// of a convolution, is packed a box at a time by each task that needs it.
+const sharedElements = 1 << 22
+
+// product multiplies one box of a Contract stage by one chunk of its reduced axes.
+type product struct {
+	set    *simd.Set
+	lane   simd.Lane
+	a, b   operand
+	slot   int // of the accumulator
+	stride int // between its rows
+}
+
+// operand is a matrix with one side's points as rows and a chunk's as columns.
+type operand struct {
+	row, col int // strides
+
+	direct *cursor // it is read where it lies; otherwise pack writes it to the area
+	pack   *nest
+	area   area
+
+	batches, side, chunks int // boxes in the area along each, if it is shared
+}
+
+// isProduct reports whether the stage is worth running on the micro-kernels.
+func (c *stageCompiler) isProduct() bool {
+	return c.source.Skeleton == kernel.Contract && c.source.Reductions[0].Value.DType.IsFloat() && c.points(c.having(left, right)) >= 4
+}
+
+func (c *stageCompiler) productPhases() []phase {
+	dtype := c.source.Reductions[0].Value.DType.Accumulator()
+	a, b, rowAxes, colAxes := c.source.Product.A, c.source.Product.B, c.having(left), c.having(right)
+	if c.orientationCost(colAxes, rowAxes, a) < c.orientationCost(rowAxes, colAxes, b) {
+		a, b, rowAxes, colAxes = b, a, colAxes, rowAxes
+	}
+	batch, chunks := c.grid(c.having(plain), 1, 1), c.grid(c.having(reduced), simd.Depth, 8)
+	m, n, k := c.points(rowAxes), c.points(colAxes), c.source.Reduced.Len()
+	work := batch.boxes * (m + 4) * simd.Padded(n) * k * dtype.Size() / 64
+
+	splits := 1
+	if results := batch.boxes * m * n; results <= 1<<16 {
+		splits = min(k/1024, 32)
+	}
+	width := 256 / dtype.Size()
+	if m < 4 || len(colAxes) > 1 || m*k > sharedElements && !c.isPlain(a, dtype) {
+		width *= 4
+	}
+	cols, rows := c.grid(colAxes, width, width), c.grid(rowAxes, 512, 6)
+	// Boxes do not change the order of a product's sum, but they do that of other reductions.
+	wanted := 16
+	if len(c.source.Reductions) == 1 {
+		wanted = 4*c.threads - 3
+	}
+	for height := min(m, 512) / 2; height >= 16; height /= 2 {
+		if tasks := batch.boxes * rows.boxes * cols.boxes * max(splits, 1); tasks >= wanted || work < 2*taskWork*tasks {
+			break
+		}
+		rows = c.grid(rowAxes, height, 6)
+	}
+
+	s := c.newSummation(chunks, splits, batch, rows, cols)
+	p := &product{set: c.set, lane: laneOf(dtype), stride: simd.Padded(cols.points)}
+	p.slot = c.addAccumulator(s, dtype, rows.points*p.stride, rows.position(c.space).Times(p.stride).Add(cols.position(c.space))).slot
+	s.product = p
+	return slices.Concat(
+		c.prepare(&p.a, a, dtype, batch, rows, chunks, cols.boxes, false),
+		c.prepare(&p.b, b, dtype, batch, cols, chunks, rows.boxes, true),
+		c.finish(s, work))
+}
+
+// orientationCost estimates the cycles of a product whose vectors run along colAxes, which b uses.
+func (c *stageCompiler) orientationCost(rowAxes, colAxes []int, b *kernel.Value) float64 {
+	m, n, k := float64(c.points(rowAxes)), c.points(colAxes), float64(c.source.Reduced.Len())
+	total := (m + 2) * float64(simd.Padded(n)) * k / 16
+	if len(colAxes) == 0 {
+		return total
+	}
+	last := colAxes[len(colAxes)-1]
+	crossing := func(sinks []sink) float64 {
+		accesses, _ := c.accesses(sinks)
+		count := 0.0
+		for _, a := range accesses {
+			if stride, uniform := c.stride(a.index, last); !uniform || stride > 1 {
+				count = 1
+			}
+		}
+		return count
+	}
+	if !c.isInvariant(b) {
+		total += float64(n) * k * (0.25 + 0.5*crossing([]sink{{value: b}}))
+	}
+	return total + m*float64(n)*crossing(c.stores())
+}
+
+// isPlain reports whether v is elements of a buffer as they lie.
+func (c *stageCompiler) isPlain(v *kernel.Value, dtype ir.DType) bool {
+	return v.Kind == kernel.Load && len(v.Args) == 0 && len(v.Guard) == 0 && v.DType == dtype
+}
+
+// isInvariant reports whether the stage is in a loop and v is the same in every iteration.
+func (c *stageCompiler) isInvariant(v *kernel.Value) bool {
+	return c.written != nil && !slices.ContainsFunc(kernel.Order(v), func(v *kernel.Value) bool {
+		return c.written[v.Buffer] || v.Index.Uses(kernel.Time) || v.Guard.Uses(kernel.Time)
+	})
+}
+
+// prepare decides how an operand reaches the micro-kernels, and returns the phase that packs it
+// ahead of the product, if it needs one. Each of its boxes is used by `users` tasks.
+func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, batch, side, chunks grid, users int, vectors bool) []phase {
+	o.batches, o.side, o.chunks = batch.boxes, side.boxes, chunks.boxes
+	var batchAxes []int
+	for _, cut := range batch.cuts {
+		batchAxes = append(batchAxes, cut.axis)
+	}
+	if len(c.usedBy(batchAxes, v)) == 0 {
+		o.batches, users = 1, users*batch.boxes
+	}
+	boxes := o.batches * o.side * o.chunks
+	elements := boxes * side.points * chunks.points
+	invariant := c.isInvariant(v) && elements <= sharedElements
+	if c.isPlain(v, dtype) && !(vectors && invariant) && c.readDirectly(o, c.located(v), side, chunks, vectors) {
+		return nil
+	}
+
+	box := sizes(side, chunks)
+	o.row, o.col = 1, simd.Padded(side.points)
+	if col := c.chooseTile(box, []sink{{value: v}}).col; !vectors && col != noAxis && c.axes[col].role == reduced {
+		o.row, o.col = chunks.points, 1
+	}
+	bytes := max(o.row*side.points, o.col*chunks.points) * dtype.Size()
+	shared := invariant || users > 1 && elements <= sharedElements
+	switch {
+	case invariant:
+		memory := aligned(boxes * (bytes + 64))
+		o.area = c.newArea(0, 0)
+		o.area.offset, o.area.bytes, o.area.backing = 0, ceilDiv(bytes, 64)*64, &memory
+	case shared:
+		o.area = c.newArea(bytes, boxes)
+	default:
+		o.area = c.newArea(bytes, 0)
+	}
+	at := side.position(c.space).Times(o.row).Add(chunks.position(c.space).Times(o.col))
+	o.pack = c.newNest(box, []sink{{location: location{slot: o.area.slot, scratch: true, dtype: dtype, index: at}, value: v}})
+	if !shared {
+		return nil
+	}
+	return []phase{{tasks: boxes, work: cost(kernel.Order(v), elements), once: invariant, run: func(w *worker, task int) {
+		batch.place(w, task/(o.side*o.chunks))
+		side.place(w, task/o.chunks%o.side)
+		chunks.place(w, task%o.chunks)
+		o.area.use(w, task)
+		o.pack.run(w)
+	}}}
+}
+
+// readDirectly sets the operand to be read in place, if the micro-kernels can do that quickly.
+func (c *stageCompiler) readDirectly(o *operand, l location, side, chunks grid, vectors bool) bool {
+	row, rowUniform := side.stride(c.space, l.index)
+	col, colUniform := chunks.stride(c.space, l.index)
+	if !rowUniform || !colUniform {
+		return false
+	}
+	if vectors {
+		// Padding must not be read, and rows far apart are worth packing if they are read many times.
+		last := side.cuts[max(len(side.cuts)-1, 0):]
+		reads := c.points(c.having(left, right)) / (side.points * side.boxes)
+		if row != 1 || last[0].size%simd.Pad != 0 || last[0].extent%simd.Pad != 0 || col > 128 && reads > 12 {
+			return false
+		}
+	}
+	o.row, o.col, o.direct = row, col, &cursor{address: c.compile(l.index), slot: l.slot, size: l.dtype.Size()}
+	return true
+}
+
+func (o *operand) matrix(w *worker, batch, side, chunk int) simd.Matrix {
+	var data unsafe.Pointer
+	switch {
+	case o.direct != nil:
+		data = o.direct.matrix(w, 0).Data
+	case o.area.backing != nil:
+		data = o.area.find(w, (min(batch, o.batches-1)*o.side+side)*o.chunks+chunk)
+	default:
+		data = o.area.use(w, 0)
+		o.pack.run(w)
+	}
+	return simd.Matrix{Data: data, Row: o.row, Col: o.col}
+}
+
+// multiply takes the numbers and the points of the worker's boxes of the batch, the rows and the columns.
+func (p *product) multiply(w *worker, boxes, points [3]int, chunk, depth int, add bool) {
+	a, b := p.a.matrix(w, boxes[0], boxes[1], chunk), p.b.matrix(w, boxes[0], boxes[2], chunk)
+	p.set.Multiply(p.lane, simd.Matrix{Data: w.scratch[p.slot], Row: p.stride, Col: 1}, a, b.Transposed(), points[1], points[2], depth, add)
+}

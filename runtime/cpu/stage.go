@@ -1,0 +1,130 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+)
+
+// Amounts of work, in rough cycles.
+const (
+	parallelWork = 30_000 // less than this stays on one thread
+	taskWork     = 20_000
+)
+
+// stage is a compiled kernel.Stage: phases with a barrier after each.
+type stage struct {
+	time   int // position of Time in the coordinates
+	phases []phase
+}
+
+// phase is work in independent tasks.
+type phase struct {
+	tasks int
+	work  int
+	once  bool // its result is the same in every iteration of the loop
+	run   func(w *worker, task int)
+}
+
+// needs is the memory that a plan's stages take, at most.
+type needs struct {
+	registers, areas int
+	private, shared  int // bytes
+}
+
+// area is scratch memory for one box of a stage. It belongs to a worker, or holds many boxes for all to share.
+type area struct {
+	slot    int
+	offset  int
+	bytes   int             // of one box
+	backing *unsafe.Pointer // nil for a worker's own
+}
+
+// use points the worker at the area's memory for a box.
+func (a *area) use(w *worker, box int) unsafe.Pointer {
+	w.scratch[a.slot] = a.find(w, box)
+	return w.scratch[a.slot]
+}
+
+func (a *area) find(w *worker, box int) unsafe.Pointer {
+	if a.backing == nil {
+		return unsafe.Add(w.private, a.offset)
+	}
+	return unsafe.Add(*a.backing, a.offset+box*a.bytes)
+}
+
+type stageCompiler struct {
+	*compiler
+	*space
+	source  *kernel.Stage
+	written map[*kernel.Buffer]bool // in the loop around the stage; nil outside loops
+	sums    []location              // of each reduction
+	taken   needs
+}
+
+func (c *compiler) compileStage(source *kernel.Stage, written map[*kernel.Buffer]bool) *stage {
+	sc := &stageCompiler{compiler: c, space: newSpace(source), source: source, written: written, sums: make([]location, len(source.Reductions))}
+	s := &stage{time: len(sc.axes)}
+	switch {
+	case len(source.Reductions) == 0:
+		s.phases = sc.mapPhases()
+	case sc.isProduct():
+		s.phases = sc.productPhases()
+	default:
+		s.phases = sc.reducePhases()
+	}
+	c.needs.areas, c.needs.private = max(c.needs.areas, sc.taken.areas), max(c.needs.private, sc.taken.private)
+	c.needs.shared = max(c.needs.shared, sc.taken.shared)
+	return s
+}
+
+// newArea reserves scratch memory that lasts while the stage runs. With no boxes, each worker has one of its own.
+func (c *stageCompiler) newArea(bytes, boxes int) area {
+	a := area{slot: c.taken.areas, bytes: ceilDiv(bytes, 64) * 64}
+	c.taken.areas++
+	if boxes == 0 {
+		a.offset, c.taken.private = c.taken.private, c.taken.private+a.bytes
+	} else {
+		a.offset, a.backing, c.taken.shared = c.taken.shared, c.shared, c.taken.shared+boxes*a.bytes
+	}
+	return a
+}
+
+func (c *stageCompiler) stores() []sink {
+	sinks := make([]sink, len(c.source.Stores))
+	for i, s := range c.source.Stores {
+		sinks[i] = sink{location: location{slot: s.Buffer.ID, dtype: s.Buffer.DType, index: c.rewrite(s.Index)}, value: s.Value}
+	}
+	return sinks
+}
+
+// cost estimates the cycles that the values take at the given number of points.
+func cost(values []*kernel.Value, points int) int {
+	eighths := 2
+	for _, v := range values {
+		switch v.Kind {
+		case kernel.Apply:
+			eighths += v.Op.Definition().Cost
+		case kernel.Random:
+			eighths += 8
+		case kernel.Load:
+			eighths += 2
+		}
+	}
+	return eighths * points / 8
+}
+
+func (c *stageCompiler) mapPhases() []phase {
+	axes := c.having(plain)
+	points := c.points(axes)
+	work := cost(c.source.Outer(), points)
+	g := c.whole(axes)
+	if work >= parallelWork {
+		g = c.grid(axes, max(points/min(work/taskWork+1, 256), tilePoints), 16)
+	}
+	n := c.newNest(g.cuts, c.stores())
+	return []phase{{tasks: g.boxes, work: work, run: func(w *worker, task int) {
+		g.place(w, task)
+		n.run(w)
+	}}}
+}
