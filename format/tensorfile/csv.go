@@ -24,8 +24,13 @@ func decodeCSV(s source, data []byte) (map[string]*ir.Tensor, error) {
 		return nil, errors.New("the format is unknown; nnc reads safetensors, .npy, .npz, CSV, IDX and ONNX .pb files")
 	}
 	wanted := strings.Split(strings.ReplaceAll(s.columns, "..", ","), ",")
+	for _, input := range s.inputs {
+		wanted = append(wanted, input.Name)
+	}
 	t, err := findTable(text, func(cells []string) bool {
-		return slices.ContainsFunc(wanted, func(name string) bool { return isWord(name) && slices.Contains(cells, name) })
+		return slices.ContainsFunc(wanted, func(name string) bool {
+			return isWord(name) && slices.ContainsFunc(cells, func(cell string) bool { return strings.EqualFold(cell, name) })
+		})
 	})
 	if err != nil {
 		return nil, err
