@@ -33,6 +33,21 @@ func layerOps() []op {
 			build: func(c call) *ir.Node {
 				return nn.Embedding(c.Builder, c.in[0], c.integer("num_embeddings"), c.integer("embedding_dim"))
 			}},
+		{name: "lstm", inputs: "x", doc: "A long short-term memory " + recurrentDoc, params: recurrentParams, results: []string{"h_n", "c_n"},
+			attrs: recurrentAttrs("h0", "c0"),
+			build: func(c call) *ir.Node {
+				y, h, cell := nn.LSTM(c.Builder, c.in[0], c.recurrent())
+				c.give("h_n", h)
+				c.give("c_n", cell)
+				return y
+			}},
+		{name: "gru", inputs: "x", doc: "A gated recurrent unit " + recurrentDoc, params: recurrentParams, results: []string{"h_n"},
+			attrs: recurrentAttrs("h0"),
+			build: func(c call) *ir.Node {
+				y, h := nn.GRU(c.Builder, c.in[0], c.recurrent())
+				c.give("h_n", h)
+				return y
+			}},
 		{name: "self_attention", inputs: "x", doc: "Multi-head attention over [batch, time, width]. If `causal`, no position sees a later one.",
 			params: "in_proj_weight, in_proj_bias, out_proj.weight, out_proj.bias",
 			attrs:  []attr{{"num_heads", aCount, required}, {"dropout", aFraction, "0"}, {"causal", aFlag, "false"}},
@@ -54,4 +69,26 @@ func conv2d(c call) *ir.Node {
 		}
 	}
 	return nn.Conv(c.Builder, c.in[0], c.integer("out_channels"), w, c.integer("groups"), c.flag("bias"))
+}
+
+const (
+	recurrentDoc = "over [batch, time, features]. The value is the output at every step, and 0 past a row's entry in `lengths`. " +
+		"First and final states are [layers × directions, batch, `hidden_size`]. `dropout` acts between layers."
+	recurrentParams = "weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0, …_l1, …_reverse"
+)
+
+func recurrentAttrs(states ...string) []attr {
+	attrs := []attr{{"hidden_size", aCount, required}, {"num_layers", aCount, "1"}, {"bidirectional", aFlag, "false"},
+		{"dropout", aFraction, "0"}, {"bias", aFlag, "true"}, {"lengths", aTensor, optional}}
+	for _, state := range states {
+		attrs = append(attrs, attr{state, aTensor, optional})
+	}
+	return attrs
+}
+
+func (c call) recurrent() nn.Recurrent {
+	return nn.Recurrent{
+		Hidden: c.integer("hidden_size"), Layers: c.integer("num_layers"), Bidirectional: c.flag("bidirectional"), NoBias: !c.flag("bias"),
+		Dropout: c.rate("dropout"), Lengths: c.tensor("lengths"), H0: c.tensor("h0"), C0: c.tensor("c0"),
+	}
 }
