@@ -1,0 +1,137 @@
+package driver
+
+import (
+	"runtime"
+	"unsafe"
+
+	"github.com/nnc-compiler/nnc/internal/dynlib"
+)
+
+// Handles of loaded code and of graphs.
+type (
+	Module     uintptr
+	Function   uintptr
+	Graph      uintptr
+	Node       uintptr
+	Executable uintptr
+)
+
+// pinned pins the elements of a slice, which may be empty, and returns their address.
+func pinned[T any](p *runtime.Pinner, elements []T) uintptr {
+	if len(elements) == 0 {
+		return 0
+	}
+	p.Pin(&elements[0])
+	return uintptr(unsafe.Pointer(&elements[0]))
+}
+
+// LoadModule loads a CUBIN.
+func (s *Stream) LoadModule(cubin []byte) (Module, error) {
+	var p runtime.Pinner
+	defer p.Unpin()
+	module, err := s.create(moduleLoadData, pinned(&p, cubin))
+	return Module(module), err
+}
+
+// Function finds a kernel in a module.
+func (s *Stream) Function(m Module, name string) (Function, error) {
+	var p runtime.Pinner
+	defer p.Unpin()
+	f, err := s.create(moduleGetFunction, uintptr(m), pinned(&p, unsafe.Slice(dynlib.CString(name), 1)))
+	return Function(f), err
+}
+
+// AllowShared lets launches of f ask for that much dynamic shared memory.
+func (s *Stream) AllowShared(f Function, bytes int) error {
+	const maxDynamicSharedBytes = 8
+	return s.call(funcSetAttribute, uintptr(f), maxDynamicSharedBytes, uintptr(bytes))
+}
+
+// UnloadModule frees a module that no queued work uses.
+func (s *Stream) UnloadModule(m Module) error { return s.call(moduleUnload, uintptr(m)) }
+
+// NewGraph makes an empty graph.
+func (s *Stream) NewGraph() (Graph, error) {
+	graph, err := s.create(graphCreate, 0)
+	return Graph(graph), err
+}
+
+// DestroyGraph frees a graph. Executables made from it live on.
+func (s *Stream) DestroyGraph(g Graph) error { return s.call(graphDestroy, uintptr(g)) }
+
+// Launch is a run of a kernel on a one-dimensional grid.
+type Launch struct {
+	Function    Function
+	Blocks      int
+	Threads     int
+	SharedBytes int
+	Args        []uint64 // a narrower parameter takes the low bytes
+}
+
+// kernelNodeParams is CUDA_KERNEL_NODE_PARAMS_v2.
+type kernelNodeParams struct {
+	function     Function
+	grid, block  [3]uint32
+	sharedBytes  uint32
+	kernelParams uintptr
+	_            [3]uintptr // extra, kern and ctx
+}
+
+// AddKernel adds a launch that starts when the given nodes have finished.
+func (s *Stream) AddKernel(g Graph, l Launch, after []Node) (Node, error) {
+	var p runtime.Pinner
+	defer p.Unpin()
+	values := pinned(&p, l.Args)
+	pointers := make([]uintptr, len(l.Args))
+	for i := range pointers {
+		pointers[i] = values + 8*uintptr(i)
+	}
+	params := []kernelNodeParams{{
+		function:     l.Function,
+		grid:         [3]uint32{uint32(l.Blocks), 1, 1},
+		block:        [3]uint32{uint32(l.Threads), 1, 1},
+		sharedBytes:  uint32(l.SharedBytes),
+		kernelParams: pinned(&p, pointers),
+	}}
+	node, err := s.create(graphAddKernelNode, uintptr(g), pinned(&p, after), uintptr(len(after)), pinned(&p, params))
+	return Node(node), err
+}
+
+// AddJoin adds a node that does nothing but follow the given ones.
+func (s *Stream) AddJoin(g Graph, after []Node) (Node, error) {
+	var p runtime.Pinner
+	defer p.Unpin()
+	node, err := s.create(graphAddEmptyNode, uintptr(g), pinned(&p, after), uintptr(len(after)))
+	return Node(node), err
+}
+
+// edgeData is CUgraphEdgeData.
+type edgeData struct {
+	fromPort, toPort, kind uint8
+	_                      [5]uint8
+}
+
+// AddOverlap adds a programmatic edge between two kernels: the second may start once the
+// first says so, and must itself wait for the first to finish.
+func (s *Stream) AddOverlap(g Graph, from, to Node) error {
+	const programmaticPort, programmaticKind = 1, 1
+	var p runtime.Pinner
+	defer p.Unpin()
+	edge := []edgeData{{fromPort: programmaticPort, kind: programmaticKind}}
+	return s.call(graphAddDependencies, uintptr(g), pinned(&p, []Node{from}), pinned(&p, []Node{to}), pinned(&p, edge), 1)
+}
+
+// Instantiate makes a graph ready to launch.
+func (s *Stream) Instantiate(g Graph) (Executable, error) {
+	executable, err := s.create(graphInstantiate, uintptr(g), 0)
+	return Executable(executable), err
+}
+
+// Prepare queues the set-up that the first launch would otherwise do.
+func (s *Stream) Prepare(e Executable) error { return s.call(graphUpload, uintptr(e), s.handle) }
+
+// Launch queues a graph.
+func (s *Stream) Launch(e Executable) error { return s.call(graphLaunch, uintptr(e), s.handle) }
+
+// DestroyExecutable frees an executable graph once its queued launches are done.
+func (s *Stream) DestroyExecutable(e Executable) error { return s.call(graphExecDestroy, uintptr(e)) }

@@ -1,0 +1,223 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	codegen "github.com/nnc-compiler/nnc/codegen/cuda"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/runtime"
+	"github.com/nnc-compiler/nnc/runtime/cuda/internal/driver"
+)
+
+type program struct {
+	owner     *device
+	plan      *kernel.Plan
+	functions []codegen.Function
+	entries   []driver.Function // for each of functions
+	modules   []driver.Module
+	scratch   driver.Address   // the arena, then Constant and Zeroed buffers
+	addresses []driver.Address // by buffer, for those in scratch
+	faults    driver.Pinned    // two i64 that kernels write straight to host memory
+	freed     bool
+}
+
+func (d *device) Load(plan *kernel.Plan) (runtime.Program, error) {
+	if t := plan.Target; !t.IsGPU() || t.Arch > d.gpu.Arch || t.SharedBytes > d.gpu.SharedBytes {
+		return nil, fmt.Errorf("the plan was compiled for %+v; compile it for this device's %+v", t, d.target)
+	}
+	module, err := generate(plan)
+	if err != nil {
+		return nil, err
+	}
+	return d.load(plan, module.Functions, sourcesOf(module))
+}
+
+func (d *device) load(plan *kernel.Plan, functions []codegen.Function, sources []source) (runtime.Program, error) {
+	binaries, err := d.compiler.compile(sources)
+	if err != nil {
+		return nil, err
+	}
+	p := &program{owner: d, plan: plan, functions: functions}
+	err = d.do(func() error {
+		err := p.loadCode(binaries)
+		if err == nil {
+			err = p.placeBuffers()
+		}
+		if err == nil {
+			err = p.mapFaults()
+		}
+		if err != nil {
+			_ = errors.Join(d.drain(), p.release()) // the first error is the cause
+			return err
+		}
+		d.owned[p] = struct{}{}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *program) loadCode(binaries []*Binary) error {
+	stream := p.owner.stream
+	entries := map[*Binary]driver.Function{}
+	allowed := map[*Binary]int{}
+	for i, b := range binaries {
+		f := p.functions[i]
+		if entries[b] == 0 {
+			module, err := stream.LoadModule(b.CUBIN)
+			if err == nil {
+				p.modules = append(p.modules, module)
+				entries[b], err = stream.Function(module, b.Entry)
+			}
+			if err != nil {
+				return fmt.Errorf("loading kernel %s: %w", f.Name, err)
+			}
+		}
+		if f.SharedBytes > max(allowed[b], defaultSharedBytes) {
+			if err := stream.AllowShared(entries[b], f.SharedBytes); err != nil {
+				return fmt.Errorf("giving kernel %s %d bytes of shared memory: %w", f.Name, f.SharedBytes, err)
+			}
+			allowed[b] = f.SharedBytes
+		}
+		p.entries = append(p.entries, entries[b])
+	}
+	return nil
+}
+
+// defaultSharedBytes is what a kernel gets without asking (48 KiB), less room for static shared memory.
+const defaultSharedBytes = 32 << 10
+
+func (p *program) placeBuffers() (err error) {
+	offsets := make([]int, len(p.plan.Buffers))
+	total := roundUp(p.plan.ArenaBytes)
+	for _, b := range p.plan.Buffers {
+		switch b.Storage {
+		case kernel.Arena:
+			offsets[b.ID] = b.Offset
+		case kernel.Constant, kernel.Zeroed:
+			offsets[b.ID] = total
+			total += roundUp(b.Bytes())
+		}
+	}
+	if p.scratch, err = p.owner.allocZeroed(total); err != nil {
+		return err
+	}
+	p.addresses = make([]driver.Address, len(offsets))
+	for _, b := range p.plan.Buffers {
+		p.addresses[b.ID] = p.scratch + driver.Address(offsets[b.ID])
+		if b.Storage == kernel.Constant {
+			if err := p.owner.upload(p.addresses[b.ID], b.Data); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *program) mapFaults() (err error) {
+	if !slices.ContainsFunc(p.functions, func(f codegen.Function) bool { return f.Faults }) {
+		return nil
+	}
+	if p.faults, err = p.owner.stream.AllocPinned(16); err != nil {
+		return err
+	}
+	clear(p.faults.Bytes)
+	p.owner.checked = append(p.owner.checked, p)
+	return nil
+}
+
+func (p *program) faultWords() *[2]atomic.Int64 {
+	return (*[2]atomic.Int64)(unsafe.Pointer(&p.faults.Bytes[0]))
+}
+
+func (p *program) faulted() bool { return p.faults.Bytes != nil && p.faultWords()[0].Load() != 0 }
+
+// collectFault moves a fault to the device, which keeps the first. No launch may be in flight.
+func (p *program) collectFault() {
+	if !p.faulted() {
+		return
+	}
+	words := p.faultWords()
+	check, index := words[0].Swap(0)-1, words[1].Swap(0)
+	if p.owner.fault == nil {
+		p.owner.fault = p.plan.Checks[check].Fault(index)
+	}
+}
+
+func (p *program) Free() error { return p.owner.free(p) }
+
+func (p *program) release() error {
+	d := p.owner
+	p.collectFault()
+	p.freed = true
+	d.checked = slices.DeleteFunc(d.checked, func(q *program) bool { return q == p })
+	err := d.stream.FreePinned(p.faults)
+	p.faults = driver.Pinned{}
+	if p.scratch != 0 {
+		err = errors.Join(err, d.stream.Free(p.scratch))
+	}
+	for _, module := range p.modules {
+		err = errors.Join(err, d.stream.UnloadModule(module))
+	}
+	return err
+}
+
+// boundCall is a Call with an address for every buffer.
+type boundCall struct {
+	*program
+	addresses []driver.Address
+}
+
+func (d *device) bind(call runtime.Call) (boundCall, error) {
+	p, ok := call.Program.(*program)
+	switch {
+	case !ok || p.owner != d:
+		return boundCall{}, errors.New("the program was not loaded on this device")
+	case p.freed:
+		return boundCall{}, errFreed
+	}
+	g := p.plan.Graph
+	if len(call.Inputs) != len(g.Inputs) || len(call.Outputs) != len(g.Outputs) || len(call.States) != len(g.States) {
+		return boundCall{}, fmt.Errorf("the call has %d inputs, %d outputs and %d states; the program has %d, %d and %d",
+			len(call.Inputs), len(call.Outputs), len(call.States), len(g.Inputs), len(g.Outputs), len(g.States))
+	}
+	bound := boundCall{p, slices.Clone(p.addresses)}
+	spans := [...][]runtime.Span{kernel.Input: call.Inputs, kernel.Output: call.Outputs, kernel.State: call.States}
+	for _, b := range p.plan.Buffers {
+		if b.Storage > kernel.State {
+			continue
+		}
+		span := spans[b.Storage][b.Slot]
+		address, err := locate(span, b.Bytes())
+		if err == nil && span.Offset%kernel.Alignment != 0 {
+			err = fmt.Errorf("offset %d is not a multiple of %d", span.Offset, kernel.Alignment)
+		}
+		if err != nil {
+			return boundCall{}, fmt.Errorf("buffer %q: %w", b.Name, err)
+		}
+		bound.addresses[b.ID] = address
+	}
+	return bound, nil
+}
+
+// launch returns the driver's form of one of the plan's launches.
+func (c boundCall) launch(l kernel.Launch) driver.Launch {
+	f := c.functions[l.Kernel]
+	args := make([]uint64, 0, len(f.Buffers)+2)
+	for _, b := range f.Buffers {
+		args = append(args, uint64(c.addresses[b.ID]))
+	}
+	if f.Faults {
+		args = append(args, uint64(c.faults.Device))
+	}
+	if f.Timed {
+		args = append(args, uint64(l.Iteration))
+	}
+	return driver.Launch{Function: c.entries[l.Kernel], Blocks: f.Blocks, Threads: f.Threads, SharedBytes: f.SharedBytes, Args: args}
+}

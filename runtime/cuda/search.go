@@ -1,0 +1,113 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	goruntime "runtime"
+	"slices"
+	"strings"
+)
+
+// ErrNoNVRTC is wrapped by the error of a search that found no usable NVRTC.
+var ErrNoNVRTC = errors.New("no usable NVRTC was found")
+
+const installNVRTC = "install it with `pip install nvidia-cuda-nvrtc` (`nvidia-cuda-nvrtc-cu12` for a driver before " +
+	"release 580 or a GPU before sm_75), or set NNC_NVRTC to the library's file"
+
+func driverPaths() []string {
+	if goruntime.GOOS == "windows" {
+		return []string{"nvcuda.dll"}
+	}
+	return []string{"libcuda.so.1", "/usr/local/nvidia/lib64/libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1"}
+}
+
+// nvrtcFolders lists where NVRTC may be, in order. The empty folder is the system's library path.
+func nvrtcFolders() []string {
+	var folders []string
+	add := func(root string, patterns ...string) {
+		for _, pattern := range patterns {
+			if root == "" {
+				return
+			}
+			matches, _ := filepath.Glob(filepath.Join(root, pattern)) // a root that is no pattern matches nothing
+			for _, folder := range matches {
+				if !slices.Contains(folders, folder) {
+					folders = append(folders, folder)
+				}
+			}
+		}
+	}
+	toolkit := []string{"lib64", "lib"}
+	wheels := []string{"lib/python3*/*-packages/nvidia/cu13/lib", "lib/python3*/*-packages/nvidia/cuda_nvrtc/lib"}
+	if goruntime.GOOS == "windows" {
+		toolkit = []string{"bin/x64", "bin", "Library/bin"}
+		wheels = []string{"Lib/site-packages/nvidia/cu13/bin/x86_64", "Lib/site-packages/nvidia/cuda_nvrtc/bin"}
+	}
+	add(os.Getenv("CUDA_HOME"), toolkit...)
+	add(os.Getenv("CUDA_PATH"), toolkit...)
+	add("/usr/local", "cuda/lib64", "cuda-1[23]*/lib64")
+	folders = append(folders, "")
+	add(os.Getenv("CONDA_PREFIX"), toolkit...)
+	for _, prefix := range pythonPrefixes() {
+		add(prefix, wheels...)
+	}
+	return folders
+}
+
+func pythonPrefixes() []string {
+	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
+	for _, name := range []string{"python3", "python"} {
+		if python, err := exec.LookPath(name); err == nil {
+			prefixes = append(prefixes, filepath.Dir(filepath.Dir(python)), filepath.Dir(python))
+		}
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		prefixes = append(prefixes, filepath.Join(home, ".local"))
+	}
+	return append(prefixes, "/usr/local", "/usr")
+}
+
+// findNVRTC returns the first NVRTC that suits, and a line for each place that it looked in.
+func findNVRTC(suits func(*nvrtc) error) (*nvrtc, []string, error) {
+	try := func(path string) (*nvrtc, error) {
+		n, err := loadNVRTC(path)
+		if err == nil {
+			err = suits(n)
+		}
+		return n, err
+	}
+	if path := os.Getenv("NNC_NVRTC"); path != "" {
+		n, err := try(path)
+		if err != nil {
+			return nil, []string{path}, fmt.Errorf("%w: NNC_NVRTC names %s: %w; correct or unset the variable", ErrNoNVRTC, path, err)
+		}
+		return n, []string{path}, nil
+	}
+
+	names := []string{"libnvrtc.so.13", "libnvrtc.so.12"}
+	if goruntime.GOOS == "windows" {
+		names = []string{"nvrtc64_130_0.dll", "nvrtc64_120_0.dll"}
+	}
+	var looked, unsuited []string
+	for _, folder := range nvrtcFolders() {
+		if folder == "" {
+			looked = append(looked, "the system's library path")
+		} else {
+			looked = append(looked, folder)
+		}
+		for _, name := range names {
+			path := filepath.Join(folder, name)
+			n, err := try(path)
+			if err == nil {
+				return n, looked, nil
+			}
+			if _, missing := os.Stat(path); n != nil || missing == nil {
+				unsuited = append(unsuited, fmt.Sprintf(" (%s: %v)", path, err))
+			}
+		}
+	}
+	return nil, looked, fmt.Errorf("%w%s; %s", ErrNoNVRTC, strings.Join(unsuited, ""), installNVRTC)
+}
