@@ -1,0 +1,103 @@
+// What generated CUDA C needs to build for the host. It includes nothing, so that it compiles fast.
+#define NNC_HOST
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+
+namespace host {
+struct Dim { unsigned x; };
+struct Fragments { double a[4], b[2]; };
+
+// Defined in machine.cc.
+Dim thread_index();
+Dim block_index();
+Dim grid_size();
+char* shared();
+int sync_block(int predicate);
+void sync_warp();
+void need(int arch, const char* what);
+void shuffle(void* value, unsigned bytes, unsigned mask, int lane);
+void multiply(double (&sums)[4], const Fragments& mine);
+unsigned increment(unsigned* counter, unsigned limit);
+void await_earlier();
+void start_copy(void* to, const void* from, unsigned bytes, bool wanted);
+void commit();
+void await(unsigned pending);
+float from_half(unsigned short bits);
+unsigned short to_half(float x);
+
+// Converts to whichever pointer a kernel's parameter is.
+struct Pointer {
+  void* address;
+  template <class T> operator T*() const { return (T*)address; }
+};
+}  // namespace host
+
+#define threadIdx host::thread_index()
+#define blockIdx host::block_index()
+#define gridDim host::grid_size()
+
+inline void __syncthreads() { host::sync_block(0); }
+inline int __syncthreads_or(int predicate) { return host::sync_block(predicate); }
+inline void __syncwarp() { host::sync_warp(); }
+inline void __threadfence() {}
+inline unsigned atomicInc(unsigned* counter, unsigned limit) { return host::increment(counter, limit); }
+
+template <class T> T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8);
+  host::shuffle(&value, sizeof value, mask, (threadIdx.x & 31 & -width) + (lane & (width - 1)));
+  return value;
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) { return __shfl_sync(mask, value, threadIdx.x ^ flip); }
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+#define __float_as_uint(...) __builtin_bit_cast(unsigned, (float)(__VA_ARGS__))
+#define __uint_as_float(...) __builtin_bit_cast(float, (unsigned)(__VA_ARGS__))
+#define __longlong_as_double(...) __builtin_bit_cast(double, (long long)(__VA_ARGS__))
+#define __double_as_longlong(...) __builtin_bit_cast(long long, (double)(__VA_ARGS__))
+
+#define UNARY(name)                        \
+  extern "C" double name(double) noexcept; \
+  inline float name(float x) { return __builtin_##name##f(x); }
+#define BINARY(name)                               \
+  extern "C" double name(double, double) noexcept; \
+  inline float name(float x, float y) { return __builtin_##name##f(x, y); }
+UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(erf) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(fabs)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
+UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+BINARY(fmod) BINARY(pow) BINARY(fmin) BINARY(fmax) BINARY(copysign)
+#undef UNARY
+#undef BINARY
+extern "C" double fma(double, double, double) noexcept;
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline float rsqrt(float x) { return 1 / sqrt((double)x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+// The functions of codegen/cuda/device/hardware.cuh.
+inline char* shared_memory() { return host::shared(); }
+inline void await_earlier_launches() { host::await_earlier(); }
+template <int Bytes> void copy_async(void* to, const void* from, bool wanted) { host::start_copy(to, from, Bytes, wanted); }
+inline void commit_copies() { host::commit(); }
+template <int Pending> void await_copies() { host::await(Pending); }
+inline float f16_to_float(unsigned short bits) { return host::from_half(bits); }
+inline unsigned short float_to_f16(float x) { return host::to_half(x); }
+
+inline float round_tf32(float x) {
+  host::need(80, "round_tf32");
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? __uint_as_float(0x7fffe000) : __uint_as_float((bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu);
+}
+inline float tf32_bits(float x) { return __uint_as_float(__float_as_uint(x) & ~0x1fffu); }
+inline void multiply_fragments(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
+  host::need(80, "a tf32 product");
+  double sums[4] = {c[0], c[1], c[2], c[3]};
+  host::multiply(sums, {{tf32_bits(a[0]), tf32_bits(a[1]), tf32_bits(a[2]), tf32_bits(a[3])}, {tf32_bits(b[0]), tf32_bits(b[1])}});
+  for (int i = 0; i < 4; i++) c[i] = sums[i];
+}
+inline void multiply_fragments(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+  host::need(90, "an f64 product");
+  host::multiply(c, {{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
+}
