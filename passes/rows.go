@@ -1,0 +1,144 @@
+package passes
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/index"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+)
+
+// Limits on one task.
+const (
+	mostTaskStages  = 32
+	mostTaskBuffers = 96
+)
+
+// fuseRows chains stages whose rows do not mix into tasks, in which a block takes its rows
+// through all the stages. Softmax, layer norm, a small classifier head and a recurrence all
+// become one kernel this way. It is greedy by predicted time, and records each refusal.
+func fuseRows(c *compilation) error {
+	for _, u := range c.units {
+		u.load = measure(&u.Task)
+		if u.loops() {
+			c.placeLoop(u)
+		}
+	}
+	refused := map[kernel.Refusal]bool{}
+	for _, u := range slices.Clone(c.units) {
+		u.level = u.earliest(nil)
+		for _, p := range u.producers() {
+			if p.absorbed || p == u {
+				continue
+			}
+			rows, reason := c.rowsTogether(p, u)
+			if reason == "" {
+				u = chain(p, u, rows)
+			} else if r, ok := refusal(p, u, reason); ok && !refused[r] {
+				refused[r] = true
+				c.plan.Refusals = append(c.plan.Refusals, r)
+			}
+		}
+	}
+	c.units = survivors(c.units)
+	return nil
+}
+
+// placeLoop decides between a persistent kernel and a launch for each stage and time step.
+func (c *compilation) placeLoop(u *unit) {
+	u.Rows = rowsOver(u.Stages(), u.writes)
+	reason := ""
+	switch {
+	case c.NoFuse:
+		reason = "fusion is off"
+	case !c.Target.IsGPU():
+	case len(u.Stages()) > 2*mostTaskStages || len(u.reads)+len(u.writes) > 2*mostTaskBuffers || hasScatter(u):
+		reason = "its body is too large, or scatters"
+	case u.load.timeInRows(u.Rows, c.Target) > u.load.timeAlone(c.Target):
+		reason = "its weights do not fit one multiprocessor, or its batch rows mix"
+	}
+	if u.unrolled = reason != ""; u.unrolled {
+		c.plan.Notes = append(c.plan.Notes, fmt.Sprintf("the loop of %q is launched step by step, not as one persistent kernel: %s", u.origin, reason))
+	}
+}
+
+func hasScatter(u *unit) bool {
+	return slices.ContainsFunc(u.Stages(), func(s *kernel.Stage) bool { return s.Skeleton == kernel.Scatter })
+}
+
+// rowsOver returns into how many independent rows the stages split, as far as the given buffers go.
+func rowsOver(stages []*kernel.Stage, buffers []*kernel.Buffer) int {
+	rows := 0
+	for _, stage := range stages {
+		for _, a := range stage.Accesses() {
+			if rows != 1 && slices.Contains(buffers, a.Buffer) {
+				rows = index.GCD(rows, stage.RowsFor(a))
+			}
+		}
+	}
+	return rows
+}
+
+// rowsTogether returns the rows of a task that runs p and then u, or the reason not to make one.
+func (c *compilation) rowsTogether(p, u *unit) (rows int, reason string) {
+	switch {
+	case c.NoFuse:
+		return 0, "fusion is off"
+	case !c.Target.IsGPU():
+		return 0, "the consumer reads the value at other positions than it is made"
+	case p.unrolled || u.unrolled:
+		return 0, "a loop is launched step by step"
+	case hasScatter(p) || hasScatter(u):
+		return 0, "a scatter runs on its own"
+	case !canJoin(p, u):
+		return 0, "other work must run between them"
+	case len(p.Stages())+len(u.Stages()) > mostTaskStages || len(p.reads)+len(p.writes)+len(u.reads)+len(u.writes) > mostTaskBuffers:
+		return 0, "the kernel would be too large"
+	case p.loops() && u.loops() && p.load.aloneOps+u.load.aloneOps > 100*opsPerUnit:
+		return 0, "each loop needs the registers for its own weights"
+	}
+	joint := p.load.plus(u.load, 1)
+	apart := p.time(c.Target) + u.time(c.Target)
+	if u.level > p.level+1 { // p ends long before u can start, so no launch is saved
+		apart -= launchTime
+	}
+	for _, b := range u.reads {
+		if slices.Contains(p.reads, b) || slices.Contains(p.writes, b) {
+			joint.bytes -= min(float64(b.Bytes()), u.load.bytes, p.load.bytes) / 2 // the second use finds it in the cache
+		}
+	}
+	if joint.timeInRows(c.Target.Processors, c.Target) > apart {
+		return 0, "a large product runs faster in tiles of its own"
+	}
+	rows = rowsOver(append(p.Stages(), u.Stages()...), slices.Concat(p.writes, u.writes))
+	if joint.timeInRows(rows, c.Target) > apart {
+		return 0, fmt.Sprintf("together they split into only %d independent parts, too few to fill the GPU", rows)
+	}
+	return rows, ""
+}
+
+// chain appends u to p and returns p.
+func chain(p, u *unit, rows int) *unit {
+	p.absorb(u)
+	p.Rows, p.load = rows, p.load.plus(u.load, 1)
+	for _, step := range u.Steps {
+		if last := &p.Steps[len(p.Steps)-1]; last.Iterations == 0 && step.Iterations == 0 {
+			last.Stages = append(last.Stages, step.Stages...)
+		} else {
+			p.Steps = append(p.Steps, step)
+		}
+	}
+	return p
+}
+
+// refusal names the model nodes on both sides of a buffer that p hands to u.
+func refusal(p, u *unit, reason string) (kernel.Refusal, bool) {
+	for _, stage := range u.Stages() {
+		for _, a := range stage.Accesses() {
+			if !a.Writes && len(stage.Nodes) > 0 && a.Buffer.Name != "" && slices.Contains(p.writes, a.Buffer) {
+				return kernel.Refusal{Producer: a.Buffer.Name, Consumer: stage.Nodes[0], Reason: reason}, true
+			}
+		}
+	}
+	return kernel.Refusal{}, false
+}

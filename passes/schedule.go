@@ -1,0 +1,154 @@
+package passes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// Limits on one kernel. CUDA allows 4 KiB of parameters, which is 512 pointers.
+const (
+	mostKernelTasks   = 24
+	mostKernelBuffers = 256
+)
+
+// schedule turns the units into launches, level by level. The units of a level are
+// independent, so they share kernels where their needs allow; the kernels of a level
+// may overlap, and each waits for the whole level before.
+func schedule(c *compilation) error {
+	c.plan.Kernels = []*kernel.Kernel{}
+	var levels [][]*unit
+	for _, u := range c.units {
+		if u.level == len(levels) {
+			levels = append(levels, nil)
+		}
+		if len(u.Steps) > 0 {
+			levels[u.level] = append(levels[u.level], u)
+		}
+	}
+	var previous []int
+	for i, level := range levels {
+		if i == len(levels)-1 && len(previous) == 1 && c.attachTail(level) {
+			break
+		}
+		var ends []int
+		for _, group := range c.shareKernels(level) {
+			if u := group[0]; u.unrolled {
+				ends = append(ends, c.launchSteps(u, previous)...)
+				continue
+			}
+			k := &kernel.Kernel{}
+			for _, u := range group {
+				k.Tasks = append(k.Tasks, &u.Task)
+			}
+			ends = append(ends, c.launch(c.addKernel(k), 0, previous)...)
+		}
+		if ends != nil {
+			previous = ends
+		}
+	}
+	return nil
+}
+
+// appetite sorts units by the registers and shared memory that their blocks need.
+type appetite int
+
+const (
+	light appetite = iota
+	tiled
+	exclusive
+)
+
+func (c *compilation) appetiteOf(u *unit) appetite {
+	switch stage := u.soleStage(); {
+	case u.loops() || c.NoFuse:
+		return exclusive
+	case stage != nil && stage.Skeleton == kernel.Contract:
+		return tiled
+	}
+	return light
+}
+
+// shareKernels groups a level's units, longest first. A light unit joins tiled ones only
+// if it is short, since few of its blocks fit a multiprocessor beside theirs.
+func (c *compilation) shareKernels(level []*unit) [][]*unit {
+	slices.SortStableFunc(level, func(a, b *unit) int {
+		return cmp.Or(cmp.Compare(c.appetiteOf(b), c.appetiteOf(a)), cmp.Compare(b.load.aloneOps, a.load.aloneOps))
+	})
+	var groups [][]*unit
+	var buffers []int
+	open := map[appetite]int{}
+	for _, u := range level {
+		kind, count := c.appetiteOf(u), len(u.reads)+len(u.writes)
+		if _, ok := open[tiled]; ok && kind == light && (!c.Target.IsGPU() || u.time(c.Target) < 3*launchTime) {
+			kind = tiled
+		}
+		at, ok := open[kind]
+		if !ok || kind == exclusive || len(groups[at]) == mostKernelTasks || buffers[at]+count > mostKernelBuffers {
+			at = len(groups)
+			groups, buffers, open[kind] = append(groups, nil), append(buffers, 0), at
+		}
+		groups[at], buffers[at] = append(groups[at], u), buffers[at]+count
+	}
+	return groups
+}
+
+// attachTail gives a last level of scalar updates to the kernel before it.
+func (c *compilation) attachTail(level []*unit) bool {
+	k := c.plan.Kernels[len(c.plan.Kernels)-1]
+	if c.NoFuse || k.Iterations > 0 || len(level) == 0 || len(level) > mostKernelTasks {
+		return false
+	}
+	var stages []*kernel.Stage
+	for _, u := range level {
+		stage := u.soleStage()
+		if stage == nil || stage.Skeleton != kernel.Map || stage.Parallel.Len() > 1 || len(u.reads) > 4 {
+			return false
+		}
+		stages = append(stages, stage)
+	}
+	k.Tail = &kernel.Task{Rows: 1, Steps: []kernel.Step{{Stages: stages}}}
+	k.Tickets = c.newBuffer("tickets", ir.Type{DType: ir.U32}, kernel.Zeroed)
+	return true
+}
+
+// launchSteps runs a loop as a chain of launches, with one kernel for each stage.
+func (c *compilation) launchSteps(u *unit, after []int) []int {
+	for _, step := range u.Steps {
+		var kernels []int
+		for _, stage := range step.Stages {
+			task := &kernel.Task{Steps: []kernel.Step{{Stages: []*kernel.Stage{stage}}}}
+			kernels = append(kernels, c.addKernel(&kernel.Kernel{Tasks: []*kernel.Task{task}, Iterations: step.Iterations}))
+		}
+		for iteration := range max(1, step.Iterations) {
+			for _, k := range kernels {
+				after = c.launch(k, iteration, after)
+			}
+		}
+	}
+	return after
+}
+
+func (c *compilation) launch(k, iteration int, after []int) []int {
+	c.plan.Launches = append(c.plan.Launches, kernel.Launch{Kernel: k, Iteration: iteration, After: after})
+	return []int{len(c.plan.Launches) - 1}
+}
+
+// addKernel names k after its first model nodes, in letters that suit an identifier.
+func (c *compilation) addKernel(k *kernel.Kernel) int {
+	nodes := k.Nodes()
+	name := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return ' '
+	}, strings.Join(nodes[:min(3, len(nodes))], " "))
+	number := len(c.plan.Kernels)
+	k.Name = strings.Join(strings.Fields(fmt.Sprintf("k%d %.48s", number, name)), "_")
+	c.plan.Kernels = append(c.plan.Kernels, k)
+	return number
+}

@@ -1,0 +1,124 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// splitLongSums rewrites a reduction or product that has too few results to fill a GPU as
+// partial results and a second, short reduction. The order of every sum stays fixed.
+func splitLongSums(c *compilation) error {
+	if !c.Target.IsGPU() {
+		return nil
+	}
+	changed := false
+	g, err := ir.Rewrite(c.graph, func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
+		switch {
+		case n.Op == ir.OpReduce && reduceParts(n, c.Target.Processors) > 1:
+			changed = true
+			return splitReduce(b, n, args[0], reduceParts(n, c.Target.Processors))
+		case n.Op == ir.OpDot && dotParts(n, c.Target.Processors) > 1:
+			changed = true
+			return splitDot(b, n, args, dotParts(n, c.Target.Processors))
+		}
+		return ir.Copy(b, n, args)
+	})
+	if err == nil && changed {
+		c.graph, err = simplify(g)
+	}
+	return err
+}
+
+func reduceParts(n *ir.Node, processors int) int {
+	const perBlock = 1 << 15 // elements that one block sums in about the time of a launch
+	x := n.Args[0].Shape
+	blocks := n.Shape.Len()
+	if last := len(x) - 1; n.Shape[last] > 1 {
+		blocks = ceilDiv(blocks, 16) // neighbouring columns share a block
+	}
+	if blocks >= 2*processors || x.Len()/blocks <= perBlock {
+		return 1
+	}
+	return min(x.Len()/blocks/(perBlock/8), 8*processors/blocks)
+}
+
+// dotSizes returns the extents of a product as a batch of [rows, depth] x [depth, cols].
+func dotSizes(n *ir.Node) (batch, rows, cols, depth int) {
+	batch, rows, cols, depth = 1, 1, 1, 1
+	for label, extent := range n.DotExtents() {
+		switch left, right := slices.Contains(n.Labels[0], label), slices.Contains(n.Labels[1], label); {
+		case label >= len(n.Shape):
+			depth *= extent
+		case left && right:
+			batch *= extent
+		case left:
+			rows *= extent
+		default:
+			cols *= extent
+		}
+	}
+	return batch, rows, cols, depth
+}
+
+func dotParts(n *ir.Node, processors int) int {
+	const shortest, longest = 256, 2048 // depth of one part
+	batch, rows, cols, depth := dotSizes(n)
+	tiles := batch * ceilDiv(rows, 64) * ceilDiv(cols, 64)
+	if depth < longest || 2*tiles > processors || len(n.Shape)+2 > ir.MaxRank {
+		return 1
+	}
+	waves := min(8, max(1, depth*tiles/processors/longest))
+	return min(depth/shortest, waves*processors/tiles)
+}
+
+// inParts returns x as [parts, kept axes..., run], where the runs go through the summed axes and end in fill.
+func inParts(b *ir.Builder, x *ir.Node, summed []int, parts int, fill ir.Scalar) *ir.Node {
+	var kept, shape []int
+	for axis, extent := range x.Shape {
+		if !slices.Contains(summed, axis) {
+			kept, shape = append(kept, axis), append(shape, extent)
+		}
+	}
+	depth := x.Shape.Len() / ir.Shape(shape).Len()
+	run := ceilDiv(ceilDiv(depth, parts), 64) * 64
+	parts = ceilDiv(depth, run)
+	x = b.Reshape(b.Permute(x, slices.Concat(kept, summed)...), append(slices.Clone(shape), depth)...)
+	x = b.Emit(ir.OpPad, ir.Type{DType: x.DType, Shape: append(slices.Clone(shape), parts*run)}, ir.Attrs{Axis: len(shape), Step: 1, Value: fill}, x)
+	order := []int{len(kept)}
+	for axis := range kept {
+		order = append(order, axis)
+	}
+	return b.Permute(b.Reshape(x, append(shape, parts, run)...), append(order, len(kept)+1)...)
+}
+
+func splitReduce(b *ir.Builder, n, x *ir.Node, parts int) *ir.Node {
+	wide := n.DType.Accumulator()
+	runs := inParts(b, b.Cast(x, wide), n.Axes, parts, n.Combine.Identity(wide))
+	return b.Cast(b.Reshape(b.Reduce(n.Combine, b.Reduce(n.Combine, runs, -1), 0), n.Shape...), n.DType)
+}
+
+func splitDot(b *ir.Builder, n *ir.Node, args []*ir.Node, parts int) *ir.Node {
+	rank, labelCount := len(n.Shape), len(n.DotExtents())
+	var labels [2][]int
+	for side := range labels {
+		var summed []int
+		for label := rank; label < labelCount; label++ {
+			summed = append(summed, slices.Index(n.Labels[side], label))
+		}
+		args[side] = inParts(b, args[side], summed, parts, ir.Scalar{})
+		labels[side] = []int{0}
+		for _, label := range n.Labels[side] {
+			if label < rank {
+				labels[side] = append(labels[side], label+1)
+			}
+		}
+		labels[side] = append(labels[side], rank+1)
+	}
+	if b.Err() != nil {
+		return args[0]
+	}
+	t := ir.Type{DType: n.DType.Accumulator(), Shape: slices.Insert(slices.Clone(n.Shape), 0, args[0].Shape[0])}
+	partial := b.Emit(ir.OpDot, t, ir.Attrs{Labels: labels}, args...)
+	return b.Cast(b.Reshape(b.Reduce(ir.OpAdd, partial, 0), n.Shape...), n.DType)
+}
