@@ -1,0 +1,97 @@
+// Types, vectors and scalar ops. Compile with --fmad=false: a value that two kernels
+// both compute must have the same bits in each, so every fused multiply-add is explicit.
+typedef long long i64;
+typedef int i32;
+typedef short i16;
+typedef signed char i8;
+typedef unsigned long long u64;
+typedef unsigned u32;
+typedef unsigned short u16;
+typedef unsigned char u8;
+
+#define INLINE __device__ __forceinline__
+
+constexpr int Threads = 256;
+
+// Neighbouring elements, moved in accesses of up to 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec {
+  T lanes[N];
+  INLINE T& operator[](int lane) { return lanes[lane]; }
+  INLINE const T& operator[](int lane) const { return lanes[lane]; }
+};
+
+template <int N, class T> INLINE Vec<T, N> load(const T* from) { return *(const Vec<T, N>*)from; }
+template <int N, class T> INLINE Vec<T, N> load(const T* from, bool wanted) { return wanted ? load<N>(from) : Vec<T, N>{}; }
+template <int N, class T> INLINE void store(T* to, const Vec<T, N>& v) { *(Vec<T, N>*)to = v; }
+
+template <class T, int N> INLINE Vec<T, N> filled(T x) {
+  Vec<T, N> v;
+#pragma unroll
+  for (int lane = 0; lane < N; lane++) v[lane] = x;
+  return v;
+}
+
+template <class T> INLINE T at_most(T x, i64 limit) { return x < (T)limit ? x : (T)limit; }
+
+// 16-bit floats are stored as u16 and computed with as float.
+INLINE float bf16_to_float(u16 bits) { return __uint_as_float((u32)bits << 16); }
+INLINE u16 float_to_bf16(float x) {
+  const u32 bits = __float_as_uint(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+INLINE float round_bf16(float x) { return bf16_to_float(float_to_bf16(x)); }
+INLINE float round_f16(float x) { return f16_to_float(float_to_f16(x)); }
+
+template <class T> INLINE i64 to_i64(T x) {
+  return x != x ? 0 : x >= (T)0x1p63f ? 0x7fffffffffffffffLL : x <= (T)-0x1p63f ? -0x7fffffffffffffffLL - 1 : (i64)x;
+}
+template <class T> INLINE u64 to_u64(T x) { return x >= (T)0x1p64f ? ~0ULL : x >= 0 ? (u64)x : (u64)to_i64(x); }
+
+// These pass NaN on.
+template <class T> INLINE T maximum(T x, T y) { return x > y || x != x ? x : y; }
+template <class T> INLINE T minimum(T x, T y) { return x < y || x != x ? x : y; }
+template <class T> INLINE T relu(T x) { return x <= 0 ? 0 : x; }
+template <class T> INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+
+template <class T> INLINE T magnitude(T x) { return x > 0 ? x : (T)(0 - (u64)x); }
+INLINE float magnitude(float x) { return fabs(x); }
+INLINE double magnitude(double x) { return fabs(x); }
+
+template <class T> INLINE bool is_minus_one(T x) { return (T)-1 < 0 && x == (T)-1; }
+template <class T> INLINE T divide(T x, T y) { return y == 0 ? 0 : is_minus_one(y) ? (T)(0 - (u64)x) : x / y; }
+INLINE float divide(float x, float y) { return x / y; }
+INLINE double divide(double x, double y) { return x / y; }
+
+template <class T> INLINE T modulo(T x, T y) { return y == 0 || is_minus_one(y) ? 0 : x % y; }
+INLINE float modulo(float x, float y) { return fmod(x, y); }
+INLINE double modulo(double x, double y) { return fmod(x, y); }
+
+template <class T> INLINE T power(T x, T y) {
+  if ((i64)y < 0 && (i64)x != 1 && (i64)x != -1) return 0;
+  u64 result = 1, base = x;
+  for (u64 e = y; e != 0; e >>= 1, base *= base)
+    if (e & 1) result *= base;
+  return result;
+}
+INLINE float power(float x, float y) { return pow(x, y); }
+INLINE double power(double x, double y) { return pow(x, y); }
+
+template <class T> INLINE T invert(T x) { return ~x; }
+INLINE bool invert(bool x) { return !x; }
+template <class T> INLINE T shift_left(T x, T by) { return (u64)by < 64 ? (u64)x << by : 0; }
+template <class T> INLINE T shift_right(T x, T by) { return (u64)by < 8 * sizeof(T) ? x >> by : x < 0 ? (T)-1 : 0; }
+
+template <class T> INLINE T multiply_add(T x, T y, T sum) { return x * y + sum; }
+INLINE float multiply_add(float x, float y, float sum) { return fma(x, y, sum); }
+INLINE double multiply_add(double x, double y, double sum) { return fma(x, y, sum); }
+
+// Returns an index that is in [lo, hi). Any other becomes 0 and, if it is in use, is reported.
+INLINE i64 checked(i64 index, i64 lo, i64 hi, bool in_use, int number, volatile i64* faults) {
+  if (index >= lo && index < hi) return index;
+  if (in_use && faults[0] == 0) {
+    faults[1] = index;
+    faults[0] = number + 1;
+  }
+  return 0;
+}

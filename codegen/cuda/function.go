@@ -1,0 +1,191 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/nnc-compiler/nnc/internal/index"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+)
+
+// threads is the size of every block, so that any tasks can share a kernel.
+const threads = 256
+
+// generator holds what the kernels of a plan share.
+type generator struct {
+	plan    *kernel.Plan
+	pick    Picker
+	tilings map[problem]tiling
+}
+
+// emitter writes one function.
+type emitter struct {
+	*generator
+	*writer
+	pool     kernel.Pool
+	buffers  map[*kernel.Buffer]string
+	index    string // the C type of addresses
+	names    int    // values named so far
+	stages   int    // stages written so far
+	faults   bool
+	crowded  bool // the kernel has a tiled product, so few of its blocks fit a multiprocessor
+	resident int  // blocks that should fit a multiprocessor; 0 leaves it to the compiler
+}
+
+// footprint is what a task asks of the launch.
+type footprint struct {
+	blocks, sharedBytes int
+}
+
+func (g *generator) function(k *kernel.Kernel) (Function, error) {
+	f := Function{Name: k.Name, Threads: threads, Timed: k.Iterations > 0, Overlaps: g.plan.Target.Arch >= 90}
+	e := &emitter{generator: g, writer: &writer{depth: 1}, index: indexType(k)}
+	params := e.declareBuffers(k, &f)
+	e.crowded = slices.ContainsFunc(k.Tasks, isTiled)
+
+	e.line("await_earlier_launches();")
+	for i, task := range k.Tasks {
+		outer := e.writer
+		e.writer = &writer{depth: outer.depth + min(1, len(k.Tasks)-1)}
+		e.line("const %s block = %s;", e.index, strings.TrimSuffix(fmt.Sprintf("blockIdx.x - %d", f.Blocks), " - 0"))
+		need := e.task(task)
+		f.Blocks, f.SharedBytes = f.Blocks+need.blocks, max(f.SharedBytes, need.sharedBytes)
+		e.writer = outer.branch(e.writer, i, len(k.Tasks), fmt.Sprintf("blockIdx.x < %d", f.Blocks))
+	}
+	if k.Tail != nil {
+		e.tail(k, f.Blocks)
+	}
+	if f.Blocks > math.MaxInt32 || f.SharedBytes > g.plan.Target.SharedBytes {
+		return f, fmt.Errorf("%d blocks with %d bytes of shared memory are more than the GPU can launch; use smaller sizes", f.Blocks, f.SharedBytes)
+	}
+
+	if f.Faults = e.faults; f.Faults {
+		params = append(params, "i64* faults")
+	}
+	if f.Timed {
+		params = append(params, "const int "+kernel.Time)
+	}
+	bounds := "Threads"
+	if e.resident > 0 {
+		bounds += fmt.Sprintf(", %d", e.resident)
+	}
+	f.Code = fmt.Sprintf("extern \"C\" __global__ void __launch_bounds__(%s) %s(%s) {\n%s}\n", bounds, Entry, strings.Join(params, ", "), e.String())
+	f.Comment = e.comment(k, f)
+	return f, nil
+}
+
+// declareBuffers names the kernel's buffers by role and order, and returns the parameters.
+func (e *emitter) declareBuffers(k *kernel.Kernel, f *Function) (params []string) {
+	var all []*kernel.Buffer
+	e.buffers = map[*kernel.Buffer]string{}
+	written := map[*kernel.Buffer]bool{}
+	note := func(b *kernel.Buffer, writes bool) {
+		if written[b] = written[b] || writes; e.buffers[b] == "" {
+			e.buffers[b] = fmt.Sprintf("%s%d", [...]string{"in", "out", "state", "data", "tmp", "chip", "tickets"}[b.Storage], len(all))
+			all = append(all, b)
+		}
+	}
+	for _, s := range k.Stages() {
+		for _, a := range s.Accesses() {
+			note(a.Buffer, a.Writes)
+		}
+	}
+	if k.Tickets != nil {
+		note(k.Tickets, true)
+	}
+	for _, b := range all {
+		if b.Storage == kernel.OnChip {
+			continue
+		}
+		param := storageType(b.DType) + "* " + e.buffers[b]
+		if !written[b] {
+			param = "const " + param
+		}
+		params, f.Buffers = append(params, param), append(f.Buffers, b)
+	}
+	return params
+}
+
+// comment keeps users' names out of the code, quoted so that they cannot end a line.
+func (e *emitter) comment(k *kernel.Kernel, f Function) string {
+	var s strings.Builder
+	fmt.Fprintf(&s, "// %d blocks, %d bytes of shared memory\n", f.Blocks, f.SharedBytes)
+	for i, stage := range k.Stages() {
+		fmt.Fprintf(&s, "// stage %d computes %+q\n", i, stage.Nodes)
+	}
+	for _, b := range f.Buffers {
+		fmt.Fprintf(&s, "// %s is %v[%d] %+q\n", e.buffers[b], b.DType, b.Len, b.Name)
+	}
+	return s.String()
+}
+
+// indexType picks 32-bit addresses unless some address or loop could overflow them.
+func indexType(k *kernel.Kernel) string {
+	largest := 0
+	for _, s := range k.Stages() {
+		largest = max(largest, s.Parallel.Len(), s.Reduced.Len())
+		for _, v := range s.Values() {
+			largest = max(largest, reach(v.Index))
+			for _, b := range v.Guard {
+				largest = max(largest, reach(b.Expr))
+			}
+		}
+		for _, a := range s.Accesses() {
+			largest = max(largest, a.Buffer.Len)
+		}
+	}
+	if largest < 1<<30 {
+		return "int"
+	}
+	return "i64"
+}
+
+// reach bounds every partial sum in e.
+func reach(e index.Expr) int {
+	sum, inner := max(e.Offset, -e.Offset), 0
+	for _, t := range e.Terms {
+		sum += max(t.Coef, -t.Coef) * t.Atom.Max
+		inner = max(inner, reach(t.Atom.Of))
+	}
+	return max(sum, inner)
+}
+
+// tail has the last block to finish run the kernel's scalar updates.
+func (e *emitter) tail(k *kernel.Kernel, blocks int) {
+	var bulk []*kernel.Stage
+	for _, task := range k.Tasks {
+		bulk = append(bulk, task.Stages()...)
+	}
+	fence := slices.ContainsFunc(k.Tail.Stages(), func(s *kernel.Stage) bool { return touchesWrites(s, bulk) })
+	if fence {
+		e.line("__threadfence();")
+	}
+	e.line("__syncthreads();")
+	e.open("if (threadIdx.x == 0 && atomicInc(%s, %d) == %d)", e.buffers[k.Tickets], blocks-1, blocks-1)
+	if fence {
+		e.line("__threadfence();")
+	}
+	for _, s := range k.Tail.Stages() {
+		e.title(s)
+		at := map[string]index.Expr{}
+		kernel.Bind(at, kernel.ParallelVar, s.Parallel, index.Expr{})
+		e.storePoints(points{stores: e.storesAt(s, at), width: 1, rounds: 1})
+	}
+	e.close()
+}
+
+func (e *emitter) title(s *kernel.Stage) {
+	over := ""
+	if s.Skeleton != kernel.Map {
+		over = " over " + s.Reduced.String()
+	}
+	e.line("// stage %d: %v %v%s", e.stages, s.Skeleton, s.Parallel, over)
+	e.stages++
+}
+
+func ceilDiv(a, b int) int     { return (a + b - 1) / b }
+func roundUp(a, b int) int     { return ceilDiv(a, b) * b }
+func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }

@@ -1,0 +1,133 @@
+package cuda
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/index"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+)
+
+// points describes the stores that one thread makes: for `rounds` vectors of `width` points.
+type points struct {
+	stores  []kernel.Store
+	width   int
+	rounds  int
+	locate  func()           // declares the index variables of vector `round`, clamped to a real point
+	inside  string           // whether that vector is the thread's to store; empty if always
+	prepare func()           // declares what reduced refers to
+	reduced func(int) string // see evaluation
+}
+
+func (e *emitter) storesAt(s *kernel.Stage, at map[string]index.Expr) []kernel.Store {
+	rewrite := e.pool.Rewriter(at, nil)
+	stores := make([]kernel.Store, len(s.Stores))
+	for i, store := range s.Stores {
+		stores[i] = kernel.Store{Buffer: store.Buffer, Index: store.Index.Substitute(at), Value: rewrite(store.Value)}
+	}
+	return stores
+}
+
+// storePoints computes every round before it stores any, and without branches, so that all their loads overlap.
+func (e *emitter) storePoints(p points) {
+	results, values := make([]string, len(p.stores)), make([]*kernel.Value, len(p.stores))
+	for i, store := range p.stores {
+		results[i], values[i] = e.newName("result"), store.Value
+		if p.rounds == 1 {
+			e.line("Vec<%s, %d> %s;", storageType(store.Buffer.DType), p.width, results[i])
+		} else {
+			e.line("Vec<%s, %d> %s[%d];", storageType(store.Buffer.DType), p.width, results[i], p.rounds)
+			results[i] += "[round]"
+		}
+	}
+	startRound := func() {
+		if p.rounds > 1 {
+			e.loop("int", "round", p.rounds, p.rounds)
+		}
+		if p.locate != nil {
+			p.locate()
+		}
+	}
+
+	startRound()
+	if p.prepare != nil {
+		p.prepare()
+	}
+	e.evaluate(values, p.width, p.reduced, "", func(names []string) {
+		for i, name := range names {
+			e.line("%s%s = %s;", results[i], currentLane(p.width), narrowed(values[i].DType, name))
+		}
+	})
+	if p.rounds > 1 {
+		e.close()
+		startRound()
+	}
+	if p.inside != "" {
+		e.open("if (%s)", p.inside)
+	}
+	for i, store := range p.stores {
+		e.store(store, results[i], p.width)
+	}
+	if p.inside != "" {
+		e.close()
+	}
+	if p.rounds > 1 {
+		e.close()
+	}
+}
+
+func (e *emitter) store(s kernel.Store, result string, width int) {
+	if start, ok := vectorStart(s.Index, width); ok {
+		e.line("store(%s, %s);", offset(e.buffers[s.Buffer], start.String()), result)
+		return
+	}
+	if width > 1 {
+		e.loop("int", lane, width, width)
+		defer e.close()
+	}
+	e.line("%s[%v] = %s%s;", e.buffers[s.Buffer], s.Index, result, currentLane(width))
+}
+
+// nthItem spells the item that a thread handles in a round, when the block's threads take items in turn.
+func nthItem(round string, rounds int) string {
+	if rounds == 1 {
+		return "(int)threadIdx.x"
+	}
+	return fmt.Sprintf("%s * Threads + (int)threadIdx.x", round)
+}
+
+// naturalWidth returns the lanes that fill 16 bytes with the widest of the values.
+func naturalWidth(values []*kernel.Value, stores []kernel.Store) int {
+	widest := 2
+	for _, v := range values {
+		if v.Kind == kernel.Load && v.Buffer.Len > 1 && v.DType.IsFloat() {
+			widest = max(widest, v.DType.Size())
+		}
+	}
+	for _, s := range stores {
+		widest = max(widest, s.Buffer.DType.Size())
+	}
+	return 16 / widest
+}
+
+// widestVector halves width until ok holds for it or it is 1.
+func widestVector(width int, ok func(width int) bool) int {
+	for width > 1 && !ok(width) {
+		width /= 2
+	}
+	return width
+}
+
+func allVectorStores(stores []kernel.Store, width int) bool {
+	return !slices.ContainsFunc(stores, func(s kernel.Store) bool {
+		_, ok := vectorStart(s.Index, width)
+		return !ok
+	})
+}
+
+// parallelAt binds a stage's parallel axes to a position.
+func parallelAt(s *kernel.Stage, position index.Expr) map[string]index.Expr {
+	at := map[string]index.Expr{}
+	kernel.Bind(at, kernel.ParallelVar, s.Parallel, position)
+	return at
+}

@@ -1,0 +1,239 @@
+package cuda
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/index"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// isTiled reports whether a task is a product that reuses enough to pay for staging its operands.
+func isTiled(t *kernel.Task) bool {
+	s := t.Stages()[0]
+	return t.Rows == 0 && s.Skeleton == kernel.Contract && s.Reductions[0].Value.DType.Size() >= 4 &&
+		min(s.Extent(s.Product.Rows), s.Extent(s.Product.Cols)) >= 4 && s.Reduced.Len() >= 4
+}
+
+// matrices sees a Contract stage as a batch of products of A[m, k] and B[n, k], where n runs
+// along the result's memory. Side 0 is A and side 1 is B.
+type matrices struct {
+	*kernel.Stage
+	operands [2]*kernel.Value
+	axes     [2][]int
+}
+
+var lineVars = [2]string{"m", "n"}
+
+// bindAxes binds some parallel axes to a row-major position among them.
+func bindAxes(at map[string]index.Expr, s *kernel.Stage, axes []int, position index.Expr) {
+	shape := make(ir.Shape, len(axes))
+	for i, axis := range axes {
+		shape[i] = s.Parallel[axis]
+	}
+	kernel.Bind(at, func(i int) string { return kernel.ParallelVar(axes[i]) }, shape, position)
+}
+
+func (x matrices) at(m, n, k index.Expr) map[string]index.Expr {
+	at := map[string]index.Expr{}
+	bindAxes(at, x.Stage, x.Product.Batch, index.Var("batch", x.Extent(x.Product.Batch)))
+	bindAxes(at, x.Stage, x.axes[0], m)
+	bindAxes(at, x.Stage, x.axes[1], n)
+	kernel.Bind(at, kernel.ReducedVar, x.Reduced, k)
+	return at
+}
+
+// operandAt returns an operand in terms of its line and depth variables, one of which counts vectors.
+func (e *emitter) operandAt(x matrices, side int, a access) *kernel.Value {
+	lineWidth, depthWidth := a.widths()
+	line, k := index.Var(lineVars[side], x.Extent(x.axes[side])), index.Var("k", x.Reduced.Len())
+	if a.alongDepth {
+		k = vectorAt("k", x.Reduced.Len()/depthWidth, depthWidth)
+	} else {
+		line = vectorAt(lineVars[side], x.Extent(x.axes[side])/lineWidth, lineWidth)
+	}
+	return e.pool.Rewriter(x.at(line, line, k), nil)(x.operands[side])
+}
+
+// accessTo picks the direction and width in which an operand is read most cheaply.
+func (e *emitter) accessTo(x matrices, side int, dtype ir.DType) access {
+	operand := x.operands[side]
+	var main *kernel.Value
+	for _, v := range kernel.Order(operand) {
+		if v.Kind == kernel.Load && (main == nil || v.Buffer.Bytes() > main.Buffer.Bytes()) {
+			main = v
+		}
+	}
+	a := access{width: 1}
+	if main != nil {
+		a.alongDepth = e.spread(x, side, main, true) <= e.spread(x, side, main, false)
+	}
+	extent := map[bool]int{true: x.Reduced.Len(), false: x.Extent(x.axes[side])}[a.alongDepth]
+	a.width = widestVector(16/dtype.Size(), func(width int) bool {
+		probe := x
+		probe.operands[side] = main
+		return main != nil && extent%width == 0 && isVectorLoad(e.operandAt(probe, side, access{alongDepth: a.alongDepth, width: width}), width)
+	})
+	a.copied = operand.Kind == kernel.Load && len(operand.Args) == 0 && operand.DType == dtype && e.plan.Target.Arch >= 80
+	for _, v := range kernel.Order(e.operandAt(x, side, a)) {
+		if v.Kind == kernel.Apply {
+			a.cost += v.Cost() * a.width
+		} else {
+			a.cost += v.Cost()
+		}
+	}
+	return a
+}
+
+// spread counts the 32-byte sectors that a load touches in 32 steps of depth, or of its line.
+func (e *emitter) spread(x matrices, side int, load *kernel.Value, alongDepth bool) int {
+	extent := map[bool]int{true: x.Reduced.Len(), false: x.Extent(x.axes[side])}[alongDepth]
+	steps := min(32, extent)
+	var line, k index.Expr
+	if alongDepth {
+		k = index.Var("step", steps)
+	} else {
+		line = index.Var("step", steps)
+	}
+	address := load.Index.Substitute(x.at(line, line, k))
+	sectors := map[int]bool{}
+	for step := range steps {
+		sectors[address.Eval(func(name string) int { return map[string]int{"step": step}[name] })*load.DType.Size()/32] = true
+	}
+	return len(sectors) * 32 / steps
+}
+
+// product writes a tiled product with its epilogue.
+func (e *emitter) product(s *kernel.Stage) footprint {
+	x := matrices{s, [2]*kernel.Value{s.Product.A, s.Product.B}, [2][]int{s.Product.Rows, s.Product.Cols}}
+	if slices.Max(x.axes[0]) > slices.Max(x.axes[1]) {
+		slices.Reverse(x.operands[:])
+		slices.Reverse(x.axes[:])
+	}
+	dtype, arch := s.Reductions[0].Value.DType, e.plan.Target.Arch
+	p := problem{batch: s.Extent(s.Product.Batch), lines: [2]int{s.Extent(x.axes[0]), s.Extent(x.axes[1])}, depth: s.Reduced.Len(), dtype: dtype}
+	p.tensor = dtype == ir.F64 && arch >= 90 || dtype == ir.F32 && arch >= 80 && (e.plan.Precision != kernel.Strict || s.Product.A.DType != ir.F32)
+	for side := range p.access {
+		p.access[side] = e.accessTo(x, side, dtype)
+	}
+	for _, v := range s.Outer() {
+		p.epilogueCost += v.Cost()
+	}
+	t := e.tilingFor(p)
+	if fits := t.blocksPerProcessor(p, e.plan.Target); e.resident == 0 || fits < e.resident {
+		e.resident = fits
+	}
+
+	ctype, tiles := valueType(dtype), t.tiles(p)
+	e.line("// %v", t)
+	e.line("const %s batch = block / %d, first_m = block / %d %% %d * %d, first_n = block %% %[3]d * %[6]d;",
+		e.index, tiles[0]*tiles[1], tiles[1], tiles[0], t.lines(0), t.lines(1))
+	for side, name := range []string{"A", "B"} {
+		e.line("using %s = Panel<%d, %d, %t, %d>;", name, t.lines(side), t.depth, p.access[side].alongDepth, t.panelStride(p, side))
+	}
+	e.line("%s* const panels = (%[1]s*)shared_memory();", ctype)
+	shape := fmt.Sprintf("%s, A, B, WarpGrid<%d, %d>, %d, %d", ctype, t.warps[0], t.warps[1], t.each[0], t.each[1])
+	if t.tensor {
+		e.line("TensorTile<%s> tile;", shape)
+	} else {
+		e.line("ScalarTile<%s, %d> tile;", shape, t.lanes[0])
+	}
+	e.open("const auto fetch = [&](%s slab, int buffer)", e.index)
+	for side := range 2 {
+		e.fetch(x, p, t, side)
+	}
+	e.closeWith(";")
+	e.open("pipeline<%d, %d, %t>(fetch, [&](int buffer)", t.slabs(p), t.buffers, p.access[0].copied || p.access[1].copied)
+	e.line("tile.add(panels + buffer * (A::size + B::size), panels + buffer * (A::size + B::size) + A::size);")
+	e.closeWith(");")
+	e.line("tile.spill<%d, %d>(panels);", t.lines(0), t.resultStride())
+	e.line("__syncthreads();")
+	e.epilogue(x, p, t)
+	return footprint{p.batch * tiles[0] * tiles[1], t.sharedBytes(p)}
+}
+
+// fetch brings one operand's slab into its panel. Lines past the edge repeat the last; depth past it is zero.
+func (e *emitter) fetch(x matrices, p problem, t tiling, side int) {
+	a, name := p.access[side], lineVars[side]
+	lineWidth, depthWidth := a.widths()
+	lines, depth := t.lines(side)/lineWidth, t.depth/depthWidth
+	rounds := ceilDiv(lines*depth, threads)
+	line, step := fmt.Sprintf("item / %d", depth), fmt.Sprintf("item %% %d", depth)
+	if !a.alongDepth {
+		line, step = fmt.Sprintf("item %% %d", lines), fmt.Sprintf("item / %d", lines)
+	}
+	position := fmt.Sprintf("slab * %d + step", depth)
+	inDepth := below(position, t.slabs(p)*depth, p.depth/depthWidth)
+	inPanel := below(nthItem("round", rounds), rounds*threads, lines*depth)
+	to := fmt.Sprintf("panels + buffer * (A::size + B::size) + %s::at(line * %d, step * %d)", [2]string{"A", "A::size + B"}[side], lineWidth, depthWidth)
+	locate := func() {
+		e.loop("int", "round", rounds, rounds)
+		e.line("const int item = %s, line = %s, step = %s;", clamped(nthItem("round", rounds), rounds*threads, lines*depth), line, step)
+		at := fmt.Sprintf("first_%s / %d + line", name, lineWidth)
+		e.line("const %s %s = %s;", e.index, name, clamped(at, t.tiles(p)[side]*lines, p.lines[side]/lineWidth))
+	}
+	when := func(condition string) string {
+		if condition == "" {
+			return ""
+		}
+		return "if (" + condition + ") "
+	}
+
+	operand := e.operandAt(x, side, a)
+	if a.copied && operand.Kind == kernel.Load {
+		start := operand.Index.Sub(index.Var(lane, a.width))
+		locate()
+		e.line("const %s k = %s;", e.index, position)
+		e.line("%scopy_async<%d>(%s, %s, %s);", when(inPanel), a.width*p.dtype.Size(), to,
+			offset(e.buffers[operand.Buffer], start.String()), orTrue(allOf(inDepth, condition(wholeVectors(operand.Guard, a.width)))))
+		e.close()
+		return
+	}
+	staged := e.newName("staged")
+	e.line("Vec<%s, %d> %s[%d];", valueType(p.dtype), a.width, staged, rounds)
+	locate()
+	e.line("const %s k = %s;", e.index, clamped(position, t.slabs(p)*depth, p.depth/depthWidth))
+	e.evaluate([]*kernel.Value{operand}, a.width, nil, "", func(names []string) {
+		if inDepth != "" {
+			names[0] = fmt.Sprintf("%s ? %s : 0", inDepth, names[0])
+		}
+		e.line("%s[round]%s = %s;", staged, currentLane(a.width), names[0])
+	})
+	e.close()
+	locate()
+	e.line("%sstore(%s, %s[round]);", when(inPanel), to, staged)
+	e.close()
+}
+
+// epilogue deals the tile's results out to the threads in memory order.
+func (e *emitter) epilogue(x matrices, p problem, t tiling) {
+	storesFor := func(width int) []kernel.Store {
+		return e.storesAt(x.Stage, x.at(index.Var("m", p.lines[0]), vectorAt("n", p.lines[1]/width, width), index.Expr{}))
+	}
+	width := widestVector(16/p.dtype.Size(), func(width int) bool {
+		return p.lines[1]%width == 0 && t.lines(0)*t.lines(1) > threads*width/2 && allVectorStores(storesFor(width), width)
+	})
+	rows, cols := t.lines(0), t.lines(1)/width
+	most := max(1, min(8, 600/(width*len(x.Outer()))))
+	passes := ceilDiv(rows*cols, most*threads)
+	rounds := ceilDiv(rows*cols, passes*threads)
+	reach, tiles := passes*rounds*threads, t.tiles(p)
+	firstN := fmt.Sprintf("first_n / %d", width)
+	e.loop("int", "pass", passes, 1)
+	e.storePoints(points{
+		stores: storesFor(width), width: width, rounds: rounds,
+		locate: func() {
+			e.line("const int item = pass * %d + %s;", rounds*threads, nthItem("round", rounds))
+			e.line("const int row = %s, col = item %% %d;", clamped(fmt.Sprintf("item / %d", cols), ceilDiv(reach, cols), rows), cols)
+			e.line("const %s m = %s, n = %s;", e.index,
+				clamped("first_m + row", tiles[0]*rows, p.lines[0]), clamped(firstN+" + col", tiles[1]*cols, p.lines[1]/width))
+		},
+		inside: allOf(below("item", reach, rows*cols), below("first_m + row", tiles[0]*rows, p.lines[0]), below(firstN+" + col", tiles[1]*cols, p.lines[1]/width)),
+		prepare: func() {
+			e.line("const auto sum = sum_slices<%d, %d, %d>(panels + (m - first_m) * %d + (n * %[1]d - first_n));", width, t.slices(), rows*t.resultStride(), t.resultStride())
+		},
+		reduced: func(int) string { return "sum" + currentLane(width) },
+	})
+	e.close()
+}

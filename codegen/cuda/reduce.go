@@ -1,0 +1,250 @@
+package cuda
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/index"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// reduction is how threads share a stage's sums. A team of threads makes each result.
+// Along rows, a team's threads are neighbours and lanes run over the reduced axes;
+// across columns, neighbouring threads and lanes have neighbouring results.
+type reduction struct {
+	*kernel.Stage
+	columns bool
+	width   int
+	team    int
+	skew    index.Expr // along rows: how far the first vector starts before the row
+}
+
+func (r reduction) resultWidth() int {
+	if r.columns {
+		return r.width
+	}
+	return 1
+}
+
+// steps returns the vectors or elements that a team goes through.
+func (r reduction) steps() int {
+	if r.columns {
+		return r.Reduced.Len()
+	}
+	_, skew := r.skew.Range()
+	if r.ragged() {
+		skew = r.width - 1
+	}
+	return ceilDiv(r.Reduced.Len()+skew, r.width)
+}
+
+func (r reduction) ragged() bool { return !r.columns && r.Reduced.Len()%r.width != 0 }
+
+// term returns the position on the reduced axes.
+func (r reduction) term() index.Expr {
+	if r.columns {
+		return index.Var("k", r.steps())
+	}
+	return vectorAt("k", r.steps(), r.width).Sub(r.skew)
+}
+
+func (r reduction) at() map[string]index.Expr {
+	at := parallelAt(r.Stage, vectorAt("i", r.Parallel.Len()/r.resultWidth(), r.resultWidth()))
+	kernel.Bind(at, kernel.ReducedVar, r.Reduced, r.term())
+	return at
+}
+
+// mainLoad returns the load that moves most bytes among those that differ between neighbouring results.
+func mainLoad(s *kernel.Stage) *kernel.Value {
+	var main *kernel.Value
+	rank := func(v *kernel.Value) int {
+		if len(s.Parallel) > 0 && !v.Index.Uses(kernel.ParallelVar(len(s.Parallel)-1)) {
+			return 0
+		}
+		return v.Buffer.Bytes()
+	}
+	for _, v := range s.Inner() {
+		sums := slices.ContainsFunc(axesOf(s.Reduced), func(axis int) bool { return v.Index.Uses(kernel.ReducedVar(axis)) })
+		if v.Kind == kernel.Load && sums && (main == nil || rank(v) > rank(main)) {
+			main = v
+		}
+	}
+	return main
+}
+
+func axesOf(shape ir.Shape) []int {
+	axes := make([]int, len(shape))
+	for i := range axes {
+		axes[i] = i
+	}
+	return axes
+}
+
+// shapeReduction picks the direction and the lanes, for blocks whose results come in runs that are multiples of `multiple`.
+func (e *emitter) shapeReduction(s *kernel.Stage, multiple int) reduction {
+	r, main := reduction{Stage: s, width: 1}, mainLoad(s)
+	if main == nil {
+		return r
+	}
+	if last := len(s.Parallel) - 1; last >= 0 {
+		stride, _ := main.Index.Stride(kernel.ParallelVar(last))
+		r.columns = stride == 1
+	}
+	width := naturalWidth(s.Inner(), nil)
+	if !r.columns && s.Reduced.Len() >= 2048 && slices.ContainsFunc(s.Inner(), func(v *kernel.Value) bool { return v.Kind == kernel.Random }) {
+		width = 8 // one block of random bits serves them all
+	}
+	try := func(width int) (reduction, bool) {
+		c := reduction{Stage: s, columns: r.columns, width: width}
+		if c.columns && (multiple%width != 0 || s.Parallel.Len()%width != 0) {
+			return c, false
+		}
+		if c.ragged() {
+			if s.Reduced.Len() < 256 || main.Buffer.Len%width != 0 {
+				return c, false
+			}
+			at := c.at()
+			kernel.Bind(at, kernel.ReducedVar, s.Reduced, index.Expr{})
+			start := main.Index.Substitute(at)
+			c.skew = start.Sub(start.Div(width).Times(width))
+		}
+		return c, isVectorLoad(e.pool.Rewriter(c.at(), nil)(main), width)
+	}
+	if width = widestVector(width, func(width int) bool { _, ok := try(width); return ok }); width > 1 {
+		r, _ = try(width)
+	}
+	return r
+}
+
+// wholeReduction spreads a reduction over the chip, with teams as large as it takes to fill it.
+func (e *emitter) wholeReduction(s *kernel.Stage) footprint {
+	r := e.shapeReduction(s, 0)
+	results, wanted := s.Parallel.Len()/r.resultWidth(), e.plan.Target.Processors*1024
+	least, most := 32, threads // along rows, a warp reads whole cache lines
+	if r.columns {
+		least, most = 1, threads/min(4, ceilPowerOfTwo(results))
+	}
+	perThread := 2
+	if e.crowded {
+		perThread, wanted = 8, wanted/8
+	}
+	r.team = min(most, ceilPowerOfTwo(ceilDiv(r.steps(), perThread)))
+	for r.team > least && results*r.team/2 >= wanted && r.steps() < 16*r.team {
+		r.team /= 2
+	}
+	each := threads / r.team
+	blocks := ceilDiv(results, each)
+	return footprint{blocks, e.reduce(r, each, blocks, 0)}
+}
+
+// partReduction has a block make `count` results, and returns the scratch bytes that it needs.
+func (e *emitter) partReduction(s *kernel.Stage, count, blocks, scratchAt int) int {
+	r := e.shapeReduction(s, count)
+	each, best := count/r.resultWidth(), 0
+	for team := 1; team <= threads; team *= 2 {
+		c := r
+		c.team = team
+		cost := 2*ceilDiv(r.steps(), team) + bits.Len(uint(team))*r.resultWidth() + 8
+		if c.usesScratch() {
+			cost += 8
+		}
+		if neighbours := map[bool]int{false: team, true: threads / team}[r.columns]; neighbours*r.width < 8 && r.steps() > 8 {
+			cost *= 2 // parts of cache sectors go to waste
+		}
+		if cost *= ceilDiv(each*team, threads); best == 0 || cost < best {
+			best, r.team = cost, team
+		}
+	}
+	return e.reduce(r, each, blocks, scratchAt)
+}
+
+func (r reduction) stride() int {
+	if r.columns {
+		return threads / r.team
+	}
+	return 1
+}
+
+func (r reduction) usesScratch() bool { return r.team > 1 && r.team*r.stride() > 32 }
+
+var combiners = map[ir.Op]string{ir.OpAdd: "Add", ir.OpMul: "Mul", ir.OpMax: "Max", ir.OpMin: "Min"}
+
+// reduce writes the code in which each block makes `each` vectors of results, and returns the scratch bytes that it needs.
+func (e *emitter) reduce(r reduction, each, blocks, scratchAt int) (scratchBytes int) {
+	teams, width := threads/r.team, r.resultWidth()
+	member, own := fmt.Sprintf("threadIdx.x %% %d", r.team), fmt.Sprintf("(int)threadIdx.x / %d", r.team)
+	if r.columns {
+		member, own = fmt.Sprintf("threadIdx.x / %d", teams), fmt.Sprintf("(int)threadIdx.x %% %d", teams)
+	}
+	passes := ceilDiv(each, teams)
+	share := portion{each: each, taken: passes * teams, blocks: blocks, total: r.Parallel.Len() / width}
+	e.loop(e.index, "pass", passes, 1)
+	share.locate(e, fmt.Sprintf("pass * %d + %s", teams, own))
+	e.line("const int member = %s;", member)
+	for i, part := range r.Reductions {
+		d := part.Value.DType
+		e.line("auto sum%d = filled<%s, %d>(%s);", i, valueType(d), width, literal(d, part.Combine.Identity(d)))
+	}
+	e.accumulate(r)
+	for i, part := range r.Reductions {
+		e.line("reduce_team<%d, %d>(sum%d, %s(), %s);", r.team, r.stride(), i, combiners[part.Combine], offset("shared_memory()", fmt.Sprint(scratchAt)))
+		if r.usesScratch() {
+			scratchBytes = max(scratchBytes, threads*width*part.Value.DType.Size())
+		}
+	}
+	e.open("if (%s)", allOf("member == 0", share.inside()))
+	e.storePoints(points{stores: e.storesAt(r.Stage, r.at()), width: width, rounds: 1, reduced: func(i int) string {
+		return fmt.Sprintf("sum%d%s", i, currentLane(width))
+	}})
+	e.close()
+	e.close()
+	return scratchBytes
+}
+
+// accumulate adds a thread's share of the terms to its sums. The loop has a fixed
+// length and no branch, so that unrolling it overlaps the loads.
+func (e *emitter) accumulate(r reduction) {
+	turns := ceilDiv(r.steps(), r.team)
+	unroll := max(1, min(8, 256/(len(r.Inner())*r.width)))
+	e.loop(e.index, "turn", turns, unroll)
+	step := fmt.Sprintf("turn * %d + member", r.team)
+	counts := below(step, turns*r.team, r.steps())
+	only := ""
+	if r.ragged() {
+		last := r.skew.Plus(r.Reduced.Len() - 1)
+		e.line("const %s last = (%v) / %d;", e.index, last, r.width)
+		e.line("const %s k = minimum<%[1]s>(%s, last);", e.index, step)
+		counts, only = "", allOf(step+" <= last", fmt.Sprintf("%v >= 0 && %[1]v < %d", r.term(), r.Reduced.Len()))
+	} else {
+		e.line("const %s k = %s;", e.index, clamped(step, turns*r.team, r.steps()))
+	}
+	rewrite := e.pool.Rewriter(r.at(), nil)
+	var roots []*kernel.Value
+	for _, part := range r.Reductions {
+		if v := rewrite(part.Value); isProductSum(part) && v.Kind == kernel.Apply && v.Op == ir.OpMul {
+			roots = append(roots, v.Args...)
+		} else {
+			roots = append(roots, v, nil)
+		}
+	}
+	e.evaluate(slices.DeleteFunc(slices.Clone(roots), func(v *kernel.Value) bool { return v == nil }), r.width, nil, only, func(names []string) {
+		for i, part := range r.Reductions {
+			sum := fmt.Sprintf("sum%d%s", i, currentLane(r.resultWidth()))
+			next, used := fmt.Sprintf("%s()(%s, %s)", combiners[part.Combine], sum, names[0]), 1
+			if roots[2*i+1] != nil {
+				next, used = fmt.Sprintf("multiply_add(%s, %s, %s)", names[0], names[1], sum), 2
+			}
+			if names = names[used:]; counts != "" {
+				next = fmt.Sprintf("%s ? %s : %s", counts, next, sum)
+			}
+			e.line("%s = %s;", sum, next)
+		}
+	})
+	e.close()
+}
+
+func isProductSum(r kernel.Reduction) bool {
+	return r.Combine == ir.OpAdd && r.Value.Kind == kernel.Apply && r.Value.Op == ir.OpMul
+}

@@ -1,0 +1,199 @@
+package cuda
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/index"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// lane is the index variable over the neighbouring points that one thread handles together.
+const lane = "lane"
+
+// vectorAt returns the position of a lane in the vector that the named variable counts.
+func vectorAt(name string, vectors, width int) index.Expr {
+	return index.Var(name, vectors).Times(width).Add(index.Var(lane, width))
+}
+
+// vectorStart returns the first lane's address, if the lanes' addresses are consecutive and aligned.
+func vectorStart(address index.Expr, width int) (index.Expr, bool) {
+	start := address.Sub(index.Var(lane, width))
+	return start, width > 1 && !start.Uses(lane) && start.MultipleOf(width)
+}
+
+// wholeVectors restates the bounds that hold for all lanes or for none without the lane.
+func wholeVectors(g index.Guard, width int) index.Guard {
+	var out index.Guard
+	for _, b := range g {
+		if _, ok := vectorStart(b.Expr, width); ok && b.Limit%width == 0 {
+			b = index.Bound{Expr: b.Expr.Div(width), Limit: b.Limit / width}
+		}
+		out = out.And(b.Expr, b.Limit)
+	}
+	return out
+}
+
+// isVectorLoad reports whether one access serves all lanes of v, given arguments that are the same for all.
+func isVectorLoad(v *kernel.Value, width int) bool {
+	_, ok := vectorStart(v.Index, width)
+	return v.Kind == kernel.Load && ok && v.Stride%width == 0 && !wholeVectors(v.Guard, width).Uses(lane)
+}
+
+// evaluation names the values at one thread's points.
+type evaluation struct {
+	*emitter
+	width   int
+	reduced func(number int) string // spells the current lane of a reduction's result
+	named   map[*kernel.Value]string
+	varies  map[*kernel.Value]bool
+	blocks  map[*kernel.Value]string // random bits that all lanes draw from
+}
+
+// evaluate computes roots for width lanes. What the lanes share comes first, with the vector
+// loads; then a loop over the lanes for which `only` holds computes the rest and calls use.
+func (e *emitter) evaluate(roots []*kernel.Value, width int, reduced func(int) string, only string, use func(names []string)) {
+	ev := &evaluation{e, width, reduced, map[*kernel.Value]string{}, map[*kernel.Value]bool{}, map[*kernel.Value]string{}}
+	order := kernel.Order(roots...)
+	for _, v := range order {
+		ev.hoist(v)
+	}
+	if width > 1 {
+		e.loop("int", lane, width, width)
+	}
+	if only != "" {
+		e.open("if (%s)", only)
+	}
+	for _, v := range order {
+		if ev.named[v] == "" {
+			ev.define(v)
+		}
+	}
+	use(ev.namesOf(roots))
+	if only != "" {
+		e.close()
+	}
+	if width > 1 {
+		e.close()
+	}
+}
+
+// currentLane spells the subscript of the current lane.
+func currentLane(width int) string {
+	if width == 1 {
+		return "[0]"
+	}
+	return "[" + lane + "]"
+}
+
+func (ev *evaluation) namesOf(values []*kernel.Value) []string {
+	names := make([]string, len(values))
+	for i, v := range values {
+		names[i] = ev.named[v]
+	}
+	return names
+}
+
+func (e *emitter) newName(prefix string) string {
+	e.names++
+	return fmt.Sprintf("%s%d", prefix, e.names-1)
+}
+
+// hoist writes as much of v as can stand outside the loop over lanes.
+func (ev *evaluation) hoist(v *kernel.Value) {
+	argsVary := slices.ContainsFunc(v.Args, func(arg *kernel.Value) bool { return ev.varies[arg] })
+	guard := wholeVectors(v.Guard, ev.width)
+	ev.varies[v] = ev.width > 1 && (argsVary || v.Kind == kernel.Reduced || v.Index.Uses(lane) || guard.Uses(lane))
+	switch {
+	case !ev.varies[v]:
+		ev.define(v)
+	case argsVary:
+	case isVectorLoad(v, ev.width):
+		start, _ := vectorStart(v.Index, ev.width)
+		name, wanted := ev.newName("v"), ""
+		if len(guard) > 0 {
+			wanted = ", " + condition(guard)
+		}
+		ev.line("const auto %s = load<%d>(%s%s);", name, ev.width, offset(ev.buffers[v.Buffer], ev.address(v, start)), wanted)
+		ev.named[v] = widened(v.DType, name+currentLane(ev.width))
+	case v.Kind == kernel.Random && v.Draw.Kind != ir.DrawShuffle && !v.Index.Div(drawsPerBlock(v)).Uses(lane):
+		ev.blocks[v] = ev.newName("bits")
+		ev.line("const Bits %s = %s;", ev.blocks[v], ev.randomBlock(v))
+	}
+}
+
+func (ev *evaluation) address(load *kernel.Value, fixed index.Expr) string {
+	if len(load.Args) == 0 {
+		return fixed.String()
+	}
+	return fmt.Sprintf("%v + %d*(%s)%s", fixed, load.Stride, ev.index, ev.named[load.Args[0]])
+}
+
+func (ev *evaluation) define(v *kernel.Value) {
+	text := ev.spell(v)
+	if v.Kind == kernel.Literal || v.Kind == kernel.Reduced {
+		ev.named[v] = text
+		return
+	}
+	ev.named[v] = ev.newName("v")
+	ev.line("const %s %s = %s;", valueType(v.DType), ev.named[v], text)
+}
+
+func (ev *evaluation) spell(v *kernel.Value) string {
+	guard := condition(wholeVectors(v.Guard, ev.width))
+	switch v.Kind {
+	case kernel.Literal:
+		return literal(v.DType, v.Scalar)
+	case kernel.Reduced:
+		return ev.reduced(v.Number)
+	case kernel.Coordinate:
+		return v.Index.String()
+	case kernel.InBounds:
+		return orTrue(guard)
+	case kernel.Load:
+		element := widened(v.DType, fmt.Sprintf("%s[%s]", ev.buffers[v.Buffer], ev.address(v, v.Index)))
+		if guard == "" {
+			return element
+		}
+		return guard + " ? " + element + " : 0"
+	case kernel.Checked:
+		ev.faults = true
+		check := ev.plan.Checks[v.Number]
+		return fmt.Sprintf("checked(%s, %d, %d, %s, %d, faults)", ev.named[v.Args[0]], check.Lo, check.Hi, orTrue(guard), v.Number)
+	case kernel.Random:
+		return ev.draw(v)
+	}
+	return applied(v, ev.namesOf(v.Args))
+}
+
+func drawsPerBlock(v *kernel.Value) int {
+	if v.Draw.Kind == ir.DrawKeep {
+		return 8
+	}
+	return 4
+}
+
+func (ev *evaluation) stream(v *kernel.Value) string {
+	args := ev.namesOf(v.Args)
+	return fmt.Sprintf("stream(%s, %s, %s, %#xULL)", args[0], args[1], args[2], v.Draw.Site)
+}
+
+func (ev *evaluation) randomBlock(v *kernel.Value) string {
+	unsigned := map[string]string{"int": "u32", "i64": "u64"}[ev.index]
+	return fmt.Sprintf("%s.block(%s(%v))", ev.stream(v), unsigned, v.Index.Div(drawsPerBlock(v)))
+}
+
+func (ev *evaluation) draw(v *kernel.Value) string {
+	if v.Draw.Kind == ir.DrawShuffle {
+		return fmt.Sprintf("%s.shuffled(%v, %d)", ev.stream(v), v.Index, v.Stride)
+	}
+	bits, within := ev.blocks[v], v.Index.Mod(drawsPerBlock(v))
+	if bits == "" {
+		bits = ev.randomBlock(v)
+	}
+	if v.Draw.Kind == ir.DrawKeep {
+		return fmt.Sprintf("keeps(%s, %v, %d)", bits, within, v.Draw.Threshold)
+	}
+	return fmt.Sprintf("uniform(%s, %v)", bits, within)
+}
