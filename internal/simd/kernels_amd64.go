@@ -302,6 +302,12 @@ func tile1x16F64AVX512(k int, a pointer, aRow, aCol int, b pointer, bRow int, c 
 func tile1x8F64AVX512(k int, a pointer, aRow, aCol int, b pointer, bRow int, c pointer, cRow, add int)
 
 //go:noescape
+func dotsF32AVX2(k int, a, b pointer, bRow int, c pointer, add int)
+
+//go:noescape
+func dotsF64AVX2(k int, a, b pointer, bRow int, c pointer, add int)
+
+//go:noescape
 func fillAVX2(dst pointer, n int, value uint32)
 
 //go:noescape

@@ -6114,6 +6114,127 @@ store:
 	VZEROUPPER
 	RET
 
+// func dotsF32AVX2(k int, a *byte, b *byte, bRow int, c *byte, add int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·dotsF32AVX2(SB), NOSPLIT, $0-48
+	MOVQ   k+0(FP), AX
+	MOVQ   a+8(FP), CX
+	MOVQ   b+16(FP), DX
+	MOVQ   bRow+24(FP), BX
+	LEAQ   (DX)(BX*2), SI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	SUBQ   $0x08, AX
+	JL     tail
+
+loop:
+	VMOVUPS     (CX), Y4
+	VFMADD231PS (DX), Y4, Y0
+	VFMADD231PS (DX)(BX*1), Y4, Y1
+	VFMADD231PS (SI), Y4, Y2
+	VFMADD231PS (SI)(BX*1), Y4, Y3
+	ADDQ        $0x20, CX
+	ADDQ        $0x20, DX
+	ADDQ        $0x20, SI
+	SUBQ        $0x08, AX
+	JGE         loop
+
+tail:
+	ADDQ         $0x08, AX
+	JE           join
+	VMOVQ        AX, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     constant0<>+0(SB), Y4, Y5
+	VMASKMOVPS   (CX), Y5, Y4
+	VMASKMOVPS   (DX), Y5, Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VMASKMOVPS   (DX)(BX*1), Y5, Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMASKMOVPS   (SI), Y5, Y6
+	VFMADD231PS  Y6, Y4, Y2
+	VMASKMOVPS   (SI)(BX*1), Y5, Y6
+	VFMADD231PS  Y6, Y4, Y3
+
+join:
+	MOVQ         c+32(FP), AX
+	VHADDPS      Y1, Y0, Y0
+	VHADDPS      Y3, Y2, Y1
+	VHADDPS      Y1, Y0, Y1
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X1, X0, X0
+	MOVQ         add+40(FP), CX
+	TESTQ        CX, CX
+	JE           store
+	VADDPS       (AX), X0, X0
+
+store:
+	VMOVUPS X0, (AX)
+	VZEROUPPER
+	RET
+
+// func dotsF64AVX2(k int, a *byte, b *byte, bRow int, c *byte, add int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·dotsF64AVX2(SB), NOSPLIT, $0-48
+	MOVQ   k+0(FP), AX
+	MOVQ   a+8(FP), CX
+	MOVQ   b+16(FP), DX
+	MOVQ   bRow+24(FP), BX
+	ADDQ   AX, AX
+	LEAQ   (DX)(BX*2), SI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	SUBQ   $0x08, AX
+	JL     tail
+
+loop:
+	VMOVUPS     (CX), Y4
+	VFMADD231PD (DX), Y4, Y0
+	VFMADD231PD (DX)(BX*1), Y4, Y1
+	VFMADD231PD (SI), Y4, Y2
+	VFMADD231PD (SI)(BX*1), Y4, Y3
+	ADDQ        $0x20, CX
+	ADDQ        $0x20, DX
+	ADDQ        $0x20, SI
+	SUBQ        $0x08, AX
+	JGE         loop
+
+tail:
+	ADDQ         $0x08, AX
+	JE           join
+	VMOVQ        AX, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     constant0<>+0(SB), Y4, Y5
+	VMASKMOVPS   (CX), Y5, Y4
+	VMASKMOVPS   (DX), Y5, Y6
+	VFMADD231PD  Y6, Y4, Y0
+	VMASKMOVPS   (DX)(BX*1), Y5, Y6
+	VFMADD231PD  Y6, Y4, Y1
+	VMASKMOVPS   (SI), Y5, Y6
+	VFMADD231PD  Y6, Y4, Y2
+	VMASKMOVPS   (SI)(BX*1), Y5, Y6
+	VFMADD231PD  Y6, Y4, Y3
+
+join:
+	MOVQ       c+32(FP), AX
+	VHADDPD    Y1, Y0, Y0
+	VHADDPD    Y3, Y2, Y2
+	VPERM2F128 $0x20, Y2, Y0, Y1
+	VPERM2F128 $0x31, Y2, Y0, Y0
+	VADDPD     Y0, Y1, Y1
+	MOVQ       add+40(FP), CX
+	TESTQ      CX, CX
+	JE         store
+	VADDPD     (AX), Y1, Y1
+
+store:
+	VMOVUPS Y1, (AX)
+	VZEROUPPER
+	RET
+
 // func fillAVX2(dst *byte, n int, value uint32)
 // Requires: AVX, AVX2
 TEXT ·fillAVX2(SB), NOSPLIT, $0-20

@@ -1,5 +1,7 @@
 package simd
 
+import "unsafe"
+
 // Pad is the multiple of elements to which the rows of Multiply's b and c must be padded.
 const Pad = 16
 
@@ -76,4 +78,46 @@ func storeSums[T Float](c *[4]T, s0, s1, s2, s3 T, add int) {
 		s0, s1, s2, s3 = s0+c[0], s1+c[1], s2+c[2], s3+c[3]
 	}
 	*c = [4]T{s0, s1, s2, s3}
+}
+
+// Dots is the better product where a has at most DotsRows rows and b would have to be transposed
+// for Multiply. One call should sum at most DotsDepth terms.
+const (
+	DotsRows  = 4
+	DotsDepth = 2048
+)
+
+// dots is a tile of one row by four columns, for operands that are contiguous along k.
+type dots func(k int, a, b pointer, bCol int, c pointer, add int)
+
+// Dots is like Multiply for operands in which the terms of a sum are adjacent. Only c needs padding.
+func (s *Set) Dots(lane Lane, c, a, b Matrix, m, n, k int, add bool) {
+	size, run := lane.Size(), s.dots[lane]
+	whole := n &^ 3
+	for col := 0; col < whole; col += 4 {
+		for row := range m {
+			run(k, a.from(row, 0, size).Data, b.from(0, col, size).Data, b.Col*size, c.from(row, col, size).Data, b2i(add))
+		}
+	}
+	// Each column that is left fills a whole tile, whose other three places are then restored.
+	for col := whole; col < n; col++ {
+		for row := range m {
+			tile := unsafe.Slice((*byte)(c.from(row, whole, size).Data), 4*size)
+			var old [32]byte
+			copy(old[:], tile)
+			run(k, a.from(row, 0, size).Data, b.from(0, col, size).Data, 0, pointer(&tile[0]), b2i(add))
+			copy(old[(col-whole)*size:], tile[(col-whole)*size:][:size])
+			copy(tile, old[:])
+		}
+	}
+}
+
+func dots4[T Float](k int, a, b pointer, bCol int, c pointer, add int) {
+	var s0, s1, s2, s3 T
+	b1, b2, b3 := pointer(offset[T](b, bCol)), pointer(offset[T](b, 2*bCol)), pointer(offset[T](b, 3*bCol))
+	for i := range k {
+		x := *at[T](a, i)
+		s0, s1, s2, s3 = s0+x**at[T](b, i), s1+x**at[T](b1, i), s2+x**at[T](b2, i), s3+x**at[T](b3, i)
+	}
+	storeSums((*[4]T)(c), s0, s1, s2, s3, add)
 }

@@ -15,7 +15,7 @@ func accelerated() []*Set {
 		return nil
 	}
 	avx2 := portable()
-	avx2.Name, avx2.tiles = "avx2", tilesAVX2
+	avx2.Name, avx2.tiles, avx2.dots = "avx2", tilesAVX2, [2]dots{dotsF32AVX2, dotsF64AVX2}
 	avx2.fill, avx2.transpose, avx2.philox, avx2.keep = fillAVX2, transposeAVX2, philoxAVX2, keepAVX2
 	maps.Copy(avx2.kernels, avx2Kernels)
 	maps.Copy(avx2.folds, avx2Folds)

@@ -52,6 +52,7 @@ type Set struct {
 	kernels map[string]Kernel
 	folds   map[string]Fold
 	tiles   [2]tiles // by Lane
+	dots    [2]dots
 
 	// The rest are nil in the portable set.
 	fill      func(dst unsafe.Pointer, n int, value uint32)

@@ -202,17 +202,21 @@ func checkMultiply[T Float](t *testing.T, s *Set, lane Lane) {
 		return x
 	}
 	for range 300 {
-		m, n, k, add := 1+r.IntN(14), 1+r.IntN(260), 1+r.IntN(9), r.IntN(2) == 0
+		m, n, k, add := 1+r.IntN(14), 1+r.IntN(260), 1+r.IntN(20), r.IntN(2) == 0
 		stride := Padded(n) + 1
 		a, b, c := random(m*k), random(k*stride), random((m+1)*stride)
 		left, old := []Matrix{{start(a), k, 1}, {start(a), 1, m}}[r.IntN(2)], append([]T(nil), c...)
-		s.Multiply(lane, Matrix{start(c), stride, 1}, left, Matrix{start(b), stride, 1}, m, n, k, add)
+		right, multiply := Matrix{start(b), stride, 1}, s.Multiply
+		if r.IntN(3) == 0 {
+			left, right, multiply = Matrix{start(a), k, 1}, Matrix{start(b), 1, k}, s.Dots
+		}
+		multiply(lane, Matrix{start(c), stride, 1}, left, right, m, n, k, add)
 		for i, got := range c {
 			row, col, want := i/stride, i%stride, old[i]
 			if row < m && col < n {
 				want *= T(b2i(add))
 				for j := range k {
-					want += a[row*left.Row+j*left.Col] * b[j*stride+col]
+					want += a[row*left.Row+j*left.Col] * b[j*right.Row+col*right.Col]
 				}
 			} else if row < m && col < Padded(n) {
 				continue

@@ -15,7 +15,7 @@ const sharedElements = 1 << 22
 
 // product multiplies one box of a Contract stage by one chunk of its reduced axes.
 type product struct {
-	set    *simd.Set
+	kernel func(lane simd.Lane, c, a, b simd.Matrix, m, n, k int, add bool)
 	lane   simd.Lane
 	a, b   operand
 	slot   int // of the accumulator
@@ -41,19 +41,25 @@ func (c *stageCompiler) isProduct() bool {
 func (c *stageCompiler) productPhases() []phase {
 	dtype := c.source.Reductions[0].Value.DType.Accumulator()
 	a, b, rowAxes, colAxes := c.source.Product.A, c.source.Product.B, c.having(left), c.having(right)
-	if c.orientationCost(colAxes, rowAxes, a) < c.orientationCost(rowAxes, colAxes, b) {
+	dots := c.suitsDots(rowAxes, b, dtype)
+	if !dots && (c.suitsDots(colAxes, a, dtype) || c.orientationCost(colAxes, rowAxes, a) < c.orientationCost(rowAxes, colAxes, b)) {
 		a, b, rowAxes, colAxes = b, a, colAxes, rowAxes
+		dots = c.suitsDots(rowAxes, b, dtype)
 	}
 	batch, chunks := c.grid(c.having(plain), 1, 1), c.grid(c.having(reduced), simd.Depth, 8)
 	m, n, k := c.points(rowAxes), c.points(colAxes), c.source.Reduced.Len()
 	work := batch.boxes * (m + 4) * simd.Padded(n) * k * dtype.Size() / 64
 
+	if dots {
+		chunks = c.grid(c.having(reduced), simd.DotsDepth, 8)
+	}
+
 	splits := 1
 	if results := batch.boxes * m * n; results <= 1<<16 {
-		splits = min(k/1024, 32)
+		splits = min(k/2048, 32)
 	}
 	width := 256 / dtype.Size()
-	if m < 4 || len(colAxes) > 1 || m*k > sharedElements && !c.isPlain(a, dtype) {
+	if m < 4 && !dots || len(colAxes) > 1 || m*k > sharedElements && !c.isPlain(a, dtype) {
 		width *= 4
 	}
 	cols, rows := c.grid(colAxes, width, width), c.grid(rowAxes, 512, 6)
@@ -70,13 +76,36 @@ func (c *stageCompiler) productPhases() []phase {
 	}
 
 	s := c.newSummation(chunks, splits, batch, rows, cols)
-	p := &product{set: c.set, lane: laneOf(dtype), stride: simd.Padded(cols.points)}
+	p := &product{kernel: c.set.Multiply, lane: laneOf(dtype), stride: simd.Padded(cols.points)}
 	p.slot = c.addAccumulator(s, dtype, rows.points*p.stride, rows.position(c.space).Times(p.stride).Add(cols.position(c.space))).slot
 	s.product = p
+	aLayout, bLayout := anyLayout, alongSide
+	if dots {
+		p.kernel, aLayout, bLayout = c.set.Dots, alongSum, alongSum
+	}
 	return slices.Concat(
-		c.prepare(&p.a, a, dtype, batch, rows, chunks, cols.boxes, false),
-		c.prepare(&p.b, b, dtype, batch, cols, chunks, rows.boxes, true),
+		c.prepare(&p.a, a, dtype, batch, rows, chunks, cols.boxes, aLayout),
+		c.prepare(&p.b, b, dtype, batch, cols, chunks, rows.boxes, bLayout),
 		c.finish(s, work))
+}
+
+// layout says which elements of an operand a kernel needs side by side.
+type layout uint8
+
+const (
+	anyLayout layout = iota
+	alongSide
+	alongSum
+)
+
+// suitsDots reports whether a few rows meet a b that would have to be transposed for each product.
+func (c *stageCompiler) suitsDots(rowAxes []int, b *kernel.Value, dtype ir.DType) bool {
+	summed := c.whole(c.having(reduced))
+	if c.points(rowAxes) > simd.DotsRows || summed.points < 16 || !c.isPlain(b, dtype) || c.isInvariant(b) {
+		return false
+	}
+	stride, _ := summed.stride(c.space, c.rewrite(b.Index))
+	return stride == 1
 }
 
 // orientationCost estimates the cycles of a product whose vectors run along colAxes, which b uses.
@@ -117,7 +146,7 @@ func (c *stageCompiler) isInvariant(v *kernel.Value) bool {
 
 // prepare decides how an operand reaches the micro-kernels, and returns the phase that packs it
 // ahead of the product, if it needs one. Each of its boxes is used by `users` tasks.
-func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, batch, side, chunks grid, users int, vectors bool) []phase {
+func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, batch, side, chunks grid, users int, need layout) []phase {
 	o.batches, o.side, o.chunks = batch.boxes, side.boxes, chunks.boxes
 	var batchAxes []int
 	for _, cut := range batch.cuts {
@@ -129,13 +158,13 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 	boxes := o.batches * o.side * o.chunks
 	elements := boxes * side.points * chunks.points
 	invariant := c.isInvariant(v) && elements <= sharedElements
-	if c.isPlain(v, dtype) && !(vectors && invariant) && c.readDirectly(o, c.located(v), side, chunks, vectors) {
+	if c.isPlain(v, dtype) && (need != alongSide || !invariant) && c.readDirectly(o, c.located(v), side, chunks, need) {
 		return nil
 	}
 
 	box := sizes(side, chunks)
 	o.row, o.col = 1, simd.Padded(side.points)
-	if col := c.chooseTile(box, []sink{{value: v}}).col; !vectors && col != noAxis && c.axes[col].role == reduced {
+	if col := c.chooseTile(box, []sink{{value: v}}).col; need == alongSum || need == anyLayout && col != noAxis && c.axes[col].role == reduced {
 		o.row, o.col = chunks.points, 1
 	}
 	bytes := max(o.row*side.points, o.col*chunks.points) * dtype.Size()
@@ -165,13 +194,13 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 }
 
 // readDirectly sets the operand to be read in place, if the micro-kernels can do that quickly.
-func (c *stageCompiler) readDirectly(o *operand, l location, side, chunks grid, vectors bool) bool {
+func (c *stageCompiler) readDirectly(o *operand, l location, side, chunks grid, need layout) bool {
 	row, rowUniform := side.stride(c.space, l.index)
 	col, colUniform := chunks.stride(c.space, l.index)
-	if !rowUniform || !colUniform {
+	if !rowUniform || !colUniform || need == alongSum && col != 1 {
 		return false
 	}
-	if vectors {
+	if need == alongSide {
 		// Padding must not be read, and rows far apart are worth packing if they are read many times.
 		last := side.cuts[max(len(side.cuts)-1, 0):]
 		reads := c.points(c.having(left, right)) / (side.points * side.boxes)
@@ -200,5 +229,5 @@ func (o *operand) matrix(w *worker, batch, side, chunk int) simd.Matrix {
 // multiply takes the numbers and the points of the worker's boxes of the batch, the rows and the columns.
 func (p *product) multiply(w *worker, boxes, points [3]int, chunk, depth int, add bool) {
 	a, b := p.a.matrix(w, boxes[0], boxes[1], chunk), p.b.matrix(w, boxes[0], boxes[2], chunk)
-	p.set.Multiply(p.lane, simd.Matrix{Data: w.scratch[p.slot], Row: p.stride, Col: 1}, a, b.Transposed(), points[1], points[2], depth, add)
+	p.kernel(p.lane, simd.Matrix{Data: w.scratch[p.slot], Row: p.stride, Col: 1}, a, b.Transposed(), points[1], points[2], depth, add)
 }

@@ -26,6 +26,8 @@ func main() {
 	kernels()
 	folds()
 	tiles()
+	dots(f32)
+	dots(f64)
 	fill()
 	transpose()
 	philox()

@@ -108,3 +108,64 @@ func tile(name string, set isa, l lane, rows, vectors int) {
 	eachSum(func(sum VecVirtual, at Mem) { VMOVUPS(sum, at) })
 	finish()
 }
+
+// dots writes the kernel that multiplies one vector by each of four rows.
+func dots(l lane) {
+	multiplyAdd := VFMADD231PS
+	if l.size == 8 {
+		multiplyAdd = VFMADD231PD
+	}
+	function(fmt.Sprintf("dotsF%dAVX2", 8*l.size), "k int, a, b pointer, bRow int, c pointer, add int")
+	k, a, b, bRow, lower := parameter("k"), parameter("a"), parameter("b"), parameter("bRow"), GP64()
+	if l.size == 8 {
+		ADDQ(k, k)
+	}
+	LEAQ(Mem{Base: b, Index: bRow, Scale: 2}, lower)
+	rows := []Mem{{Base: b}, {Base: b, Index: bRow, Scale: 1}, {Base: lower}, {Base: lower, Index: bRow, Scale: 1}}
+	sums := []vector{zero(), zero(), zero(), zero()}
+
+	SUBQ(U8(8), k)
+	jump(JL, "tail")
+	Label("loop")
+	x := load(Mem{Base: a})
+	for i, row := range rows {
+		multiplyAdd(row, x, sums[i])
+	}
+	for _, pointer := range []Register{a, b, lower} {
+		ADDQ(U8(32), pointer)
+	}
+	SUBQ(U8(8), k)
+	jump(JGE, "loop")
+
+	Label("tail")
+	ADDQ(U8(8), k)
+	jump(JE, "join")
+	mask, y := tailMask(k), YMM()
+	VMASKMOVPS(Mem{Base: a}, mask, x)
+	for i, row := range rows {
+		VMASKMOVPS(row, mask, y)
+		multiplyAdd(y, x, sums[i])
+	}
+
+	Label("join")
+	total, c := YMM(), Mem{Base: parameter("c")}
+	var result Op = total
+	if l.size == 4 {
+		halves := op3(VHADDPS, op3(VHADDPS, sums[0], sums[1]), op3(VHADDPS, sums[2], sums[3]))
+		result = total.AsX()
+		VEXTRACTF128(U8(1), halves, result)
+		VADDPS(halves.AsX(), result, result)
+	} else {
+		front, back, other := op3(VHADDPD, sums[0], sums[1]), op3(VHADDPD, sums[2], sums[3]), YMM()
+		VPERM2F128(U8(0x20), back, front, total)
+		VPERM2F128(U8(0x31), back, front, other)
+		VADDPD(other, total, total)
+	}
+	add := parameter("add")
+	TESTQ(add, add)
+	jump(JE, "store")
+	l.add(c, result, result)
+	Label("store")
+	VMOVUPS(result, c)
+	finish()
+}
