@@ -103,6 +103,12 @@ func leaves(g *ir.Graph, inputs, states []*ir.Tensor) ([]*ir.Tensor, error) {
 // fits refuses a graph whose values, every view among them, cannot be held in memory.
 func fits(g *ir.Graph) error {
 	s, held := newSchedule(g), 0
+	for _, in := range g.Inputs {
+		held += in.Bytes()
+	}
+	for _, state := range g.States {
+		held += state.Node.Bytes()
+	}
 	for _, n := range s.nodes {
 		if n.Op == ir.OpScan {
 			if err := fits(n.Scan.Body); err != nil {
