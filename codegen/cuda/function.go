@@ -25,14 +25,15 @@ type generator struct {
 type emitter struct {
 	*generator
 	*writer
-	pool     kernel.Pool
-	buffers  map[*kernel.Buffer]string
-	index    string // the C type of addresses
-	names    int    // values named so far
-	stages   int    // stages written so far
-	faults   bool
-	crowded  bool // the kernel has a tiled product, so few of its blocks fit a multiprocessor
-	resident int  // blocks that should fit a multiprocessor; 0 leaves it to the compiler
+	pool      kernel.Pool
+	buffers   map[*kernel.Buffer]string
+	index     string // the C type of addresses
+	names     int    // values named so far
+	stages    int    // stages written so far
+	faults    bool
+	crowded   bool      // the kernel has a tiled product, so few of its blocks fit a multiprocessor
+	time      *timeLoop // while the body of a loop is being written
+	minBlocks int       // blocks that should fit a multiprocessor; 0 leaves it to the compiler
 }
 
 // footprint is what a task asks of the launch.
@@ -69,8 +70,8 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 		params = append(params, "const int "+kernel.Time)
 	}
 	bounds := "Threads"
-	if e.resident > 0 {
-		bounds += fmt.Sprintf(", %d", e.resident)
+	if e.minBlocks > 0 {
+		bounds += fmt.Sprintf(", %d", e.minBlocks)
 	}
 	f.Code = fmt.Sprintf("extern \"C\" __global__ void __launch_bounds__(%s) %s(%s) {\n%s}\n", bounds, Entry, strings.Join(params, ", "), e.String())
 	f.Comment = e.comment(k, f)

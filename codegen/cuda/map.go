@@ -47,7 +47,7 @@ func (e *emitter) mapVectors(s *kernel.Stage, width, each, blocks int) {
 	} else {
 		e.open("")
 	}
-	p := points{stores: e.storesAt(s, parallelAt(s, vectorAt("i", vectors, width))), width: width, rounds: rounds}
+	p := points{stores: e.storesAt(s, parallelAt(s, vectorAt("i", vectors, width))), width: width, rounds: rounds, steady: passes == 1}
 	share := portion{each: each, taken: passes * rounds * threads, blocks: blocks, total: vectors}
 	if p.inside = share.inside(); rounds == 1 && p.inside != "" { // idle warps skip the work
 		e.line("const %s item = %s;", e.index, item)

@@ -48,7 +48,8 @@ var headers = []struct {
 	{"hardware.cuh", []string{Entry}},
 	{"scalar.cuh", []string{Entry}},
 	{"random.cuh", []string{"stream("}},
-	{"reduce.cuh", []string{"reduce_team<", "ResidentWeights<"}},
+	{"reduce.cuh", []string{"reduce_team<"}},
+	{"resident.cuh", []string{"ResidentWeights<"}},
 	{"product.cuh", []string{"pipeline<"}},
 }
 

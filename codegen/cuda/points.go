@@ -13,6 +13,7 @@ type points struct {
 	stores  []kernel.Store
 	width   int
 	rounds  int
+	steady  bool             // in a loop, the thread comes here once an iteration, for the same points
 	locate  func()           // declares the index variables of vector `round`, clamped to a real point
 	inside  string           // whether that vector is the thread's to store; empty if always
 	prepare func()           // declares what reduced refers to
@@ -53,7 +54,11 @@ func (e *emitter) storePoints(p points) {
 	if p.prepare != nil {
 		p.prepare()
 	}
-	e.evaluate(values, p.width, p.reduced, "", func(names []string) {
+	how := evaluation{width: p.width, reduced: p.reduced}
+	if p.steady && e.time != nil {
+		how.aheadRounds = p.rounds
+	}
+	e.evaluate(values, how, func(names []string) {
 		for i, name := range names {
 			e.line("%s%s = %s;", results[i], currentLane(p.width), narrowed(values[i].DType, name))
 		}

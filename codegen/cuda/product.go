@@ -121,8 +121,8 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 		p.epilogueCost += v.Cost()
 	}
 	t := e.tilingFor(p)
-	if fits := t.blocksPerProcessor(p, e.plan.Target); e.resident == 0 || fits < e.resident {
-		e.resident = fits
+	if fits := t.blocksPerProcessor(p, e.plan.Target); e.minBlocks == 0 || fits < e.minBlocks {
+		e.minBlocks = fits
 	}
 
 	ctype, tiles := valueType(dtype), t.tiles(p)
@@ -194,11 +194,8 @@ func (e *emitter) fetch(x matrices, p problem, t tiling, side int) {
 	e.line("Vec<%s, %d> %s[%d];", valueType(p.dtype), a.width, staged, rounds)
 	locate()
 	e.line("const %s k = %s;", e.index, clamped(position, t.slabs(p)*depth, p.depth/depthWidth))
-	e.evaluate([]*kernel.Value{operand}, a.width, nil, "", func(names []string) {
-		if inDepth != "" {
-			names[0] = fmt.Sprintf("%s ? %s : 0", inDepth, names[0])
-		}
-		e.line("%s[round]%s = %s;", staged, currentLane(a.width), names[0])
+	e.evaluate([]*kernel.Value{operand}, evaluation{width: a.width}, func(names []string) {
+		e.line("%s[round]%s = %s;", staged, currentLane(a.width), zeroUnless(inDepth, names[0]))
 	})
 	e.close()
 	locate()

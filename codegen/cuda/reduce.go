@@ -229,7 +229,7 @@ func (e *emitter) accumulate(r reduction) {
 			roots = append(roots, v, nil)
 		}
 	}
-	e.evaluate(slices.DeleteFunc(slices.Clone(roots), func(v *kernel.Value) bool { return v == nil }), r.width, nil, only, func(names []string) {
+	e.evaluate(slices.DeleteFunc(slices.Clone(roots), func(v *kernel.Value) bool { return v == nil }), evaluation{width: r.width, only: only}, func(names []string) {
 		for i, part := range r.Reductions {
 			sum := fmt.Sprintf("sum%d%s", i, currentLane(r.resultWidth()))
 			next, used := fmt.Sprintf("%s()(%s, %s)", combiners[part.Combine], sum, names[0]), 1

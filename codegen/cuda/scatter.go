@@ -26,11 +26,11 @@ func (e *emitter) scatter(s *kernel.Stage) footprint {
 	e.line("%s* const sums = (%[1]s*)shared_memory() + threadIdx.x;", valueType(sum.DType))
 	e.line("for (int slot = 0; slot < %d; slot++) sums[slot * Threads] = 0;", span)
 	e.loop(e.index, "k", s.Reduced.Len(), 4)
-	e.evaluate([]*kernel.Value{rewrite(s.Destination)}, 1, nil, "", func(names []string) {
+	e.evaluate([]*kernel.Value{rewrite(s.Destination)}, evaluation{width: 1}, func(names []string) {
 		e.line("const u64 slot = %s - first;", names[0])
 	})
 	e.open("if (slot < %d)", span)
-	e.evaluate([]*kernel.Value{rewrite(sum)}, 1, nil, "", func(names []string) {
+	e.evaluate([]*kernel.Value{rewrite(sum)}, evaluation{width: 1}, func(names []string) {
 		e.line("sums[slot * Threads] += %s;", names[0])
 	})
 	e.close()

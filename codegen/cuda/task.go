@@ -30,6 +30,7 @@ type rowLayout struct {
 	*kernel.Task
 	each, blocks int
 	sharedBytes  int // taken so far
+	scratchAt    int
 }
 
 // count returns the points of a stage that one block handles.
@@ -48,7 +49,7 @@ func (e *emitter) rows(t *kernel.Task) footprint {
 		}
 	}
 	l := &rowLayout{Task: t, each: ceilDiv(t.Rows, e.plan.Target.Processors)}
-	if !slices.ContainsFunc(t.Steps, func(step kernel.Step) bool { return step.Iterations > 0 }) {
+	if !slices.ContainsFunc(t.Steps, isLoop) {
 		l.each = min(l.each, ceilPowerOfTwo(ceilDiv(16*threads, rowTerms)))
 	}
 	l.each = max(1, min(l.each, (32<<10)/rowBytes))
@@ -61,41 +62,47 @@ func (e *emitter) rows(t *kernel.Task) footprint {
 		l.sharedBytes += roundUp((part+15)*b.DType.Size(), 16)
 	}
 
-	scratch := 0
-	var unordered []*kernel.Stage // written since the last barrier
-	for _, step := range t.Steps {
-		if step.Iterations == 0 {
-			scratch = max(scratch, e.stagesInRows(l, step.Stages, &unordered))
-			continue
-		}
-		e.line("__syncthreads();")
-		unordered = nil
-		e.loop(e.index, kernel.Time, step.Iterations, 1)
-		scratch = max(scratch, e.stagesInRows(l, step.Stages, &unordered))
-		e.line("__syncthreads();")
-		e.close()
-		unordered = nil
+	l.scratchAt = l.sharedBytes
+	if slices.ContainsFunc(t.Steps, isLoop) { // resident weights come after the scratch
+		l.sharedBytes += mostScratchBytes
 	}
-	return footprint{l.blocks, l.sharedBytes + scratch}
+	scratch := 0
+	for _, step := range t.Steps {
+		if isLoop(step) {
+			scratch = max(scratch, e.persistent(l, step))
+		} else {
+			scratch = max(scratch, e.stagesInRows(l, step.Stages))
+		}
+	}
+	return footprint{l.blocks, max(l.sharedBytes, l.scratchAt+scratch)}
 }
 
+// mostScratchBytes is what a reduction across warps needs at most.
+const mostScratchBytes = threads * 8 * 8
+
+func isLoop(step kernel.Step) bool { return step.Iterations > 0 }
+
 // stagesInRows writes stages with a barrier wherever one depends on another, and returns the scratch bytes that they need.
-func (e *emitter) stagesInRows(l *rowLayout, stages []*kernel.Stage, unordered *[]*kernel.Stage) (scratch int) {
+func (e *emitter) stagesInRows(l *rowLayout, stages []*kernel.Stage) (scratch int) {
+	var unordered []*kernel.Stage // written since the last barrier
 	for _, s := range stages {
 		conflicts := func(earlier *kernel.Stage) bool {
 			return touchesWrites(s, []*kernel.Stage{earlier}) || touchesWrites(earlier, []*kernel.Stage{s})
 		}
-		if slices.ContainsFunc(*unordered, conflicts) {
+		if slices.ContainsFunc(unordered, conflicts) {
 			e.line("__syncthreads();")
-			*unordered = nil
+			unordered = nil
 		}
-		*unordered = append(*unordered, s)
+		unordered = append(unordered, s)
 		e.title(s)
-		if count := l.count(s); s.Skeleton == kernel.Map {
+		count := l.count(s)
+		if r, ok := e.residenceFor(l, s); ok {
+			e.residentProduct(l, r)
+		} else if s.Skeleton == kernel.Map {
 			width := e.mapWidth(s, count, threads, index.GCD(count, s.Parallel.Len()))
 			e.mapVectors(s, width, count/width, l.blocks)
 		} else {
-			scratch = max(scratch, e.partReduction(s, count, l.blocks, l.sharedBytes))
+			scratch = max(scratch, e.partReduction(s, count, l.blocks, l.scratchAt))
 		}
 	}
 	return scratch

@@ -43,18 +43,22 @@ func isVectorLoad(v *kernel.Value, width int) bool {
 
 // evaluation names the values at one thread's points.
 type evaluation struct {
+	width       int
+	reduced     func(number int) string // spells the current lane of a reduction's result
+	only        string                  // if not empty, the condition under which a lane is computed
+	aheadRounds int                     // if not 0, sequences may be read an iteration early, in this many rounds
+
 	*emitter
-	width   int
-	reduced func(number int) string // spells the current lane of a reduction's result
-	named   map[*kernel.Value]string
-	varies  map[*kernel.Value]bool
-	blocks  map[*kernel.Value]string // random bits that all lanes draw from
+	named  map[*kernel.Value]string
+	varies map[*kernel.Value]bool
+	blocks map[*kernel.Value]string // random bits that all lanes draw from
 }
 
-// evaluate computes roots for width lanes. What the lanes share comes first, with the vector
-// loads; then a loop over the lanes for which `only` holds computes the rest and calls use.
-func (e *emitter) evaluate(roots []*kernel.Value, width int, reduced func(int) string, only string, use func(names []string)) {
-	ev := &evaluation{e, width, reduced, map[*kernel.Value]string{}, map[*kernel.Value]bool{}, map[*kernel.Value]string{}}
+// evaluate computes roots in the way that the first fields of ev say. What the lanes share comes
+// first, with the vector loads; then a loop over the lanes computes the rest and calls use.
+func (e *emitter) evaluate(roots []*kernel.Value, ev evaluation, use func(names []string)) {
+	ev.emitter, ev.named, ev.varies, ev.blocks = e, map[*kernel.Value]string{}, map[*kernel.Value]bool{}, map[*kernel.Value]string{}
+	width, only := ev.width, ev.only
 	order := kernel.Order(roots...)
 	for _, v := range order {
 		ev.hoist(v)
@@ -105,7 +109,11 @@ func (ev *evaluation) hoist(v *kernel.Value) {
 	argsVary := slices.ContainsFunc(v.Args, func(arg *kernel.Value) bool { return ev.varies[arg] })
 	guard := wholeVectors(v.Guard, ev.width)
 	ev.varies[v] = ev.width > 1 && (argsVary || v.Kind == kernel.Reduced || v.Index.Uses(lane) || guard.Uses(lane))
+	early := ev.aheadRounds > 0 && ev.time.streams(v)
 	switch {
+	case !ev.varies[v] && early:
+		ev.named[v] = ev.newName("v")
+		ev.readAhead(ev.named[v], valueType(v.DType), ev.spell(v), ev.aheadRounds)
 	case !ev.varies[v]:
 		ev.define(v)
 	case argsVary:
@@ -115,7 +123,12 @@ func (ev *evaluation) hoist(v *kernel.Value) {
 		if len(guard) > 0 {
 			wanted = ", " + condition(guard)
 		}
-		ev.line("const auto %s = load<%d>(%s%s);", name, ev.width, offset(ev.buffers[v.Buffer], ev.address(v, start)), wanted)
+		load := fmt.Sprintf("load<%d>(%s%s)", ev.width, offset(ev.buffers[v.Buffer], ev.address(v, start)), wanted)
+		if early {
+			ev.readAhead(name, fmt.Sprintf("Vec<%s, %d>", storageType(v.DType), ev.width), load, ev.aheadRounds)
+		} else {
+			ev.line("const auto %s = %s;", name, load)
+		}
 		ev.named[v] = widened(v.DType, name+currentLane(ev.width))
 	case v.Kind == kernel.Random && v.Draw.Kind != ir.DrawShuffle && !v.Index.Div(drawsPerBlock(v)).Uses(lane):
 		ev.blocks[v] = ev.newName("bits")
@@ -152,11 +165,7 @@ func (ev *evaluation) spell(v *kernel.Value) string {
 	case kernel.InBounds:
 		return orTrue(guard)
 	case kernel.Load:
-		element := widened(v.DType, fmt.Sprintf("%s[%s]", ev.buffers[v.Buffer], ev.address(v, v.Index)))
-		if guard == "" {
-			return element
-		}
-		return guard + " ? " + element + " : 0"
+		return zeroUnless(guard, widened(v.DType, fmt.Sprintf("%s[%s]", ev.buffers[v.Buffer], ev.address(v, v.Index))))
 	case kernel.Checked:
 		ev.faults = true
 		check := ev.plan.Checks[v.Number]

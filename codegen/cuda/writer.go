@@ -80,3 +80,10 @@ func orTrue(condition string) string {
 	}
 	return condition
 }
+
+func zeroUnless(condition, value string) string {
+	if condition == "" {
+		return value
+	}
+	return condition + " ? " + value + " : 0"
+}

@@ -1,0 +1,59 @@
+package cuda
+
+import (
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+)
+
+// timeLoop is the state of a loop that runs inside a kernel, while its body is being written.
+type timeLoop struct {
+	kernel.Step
+	setup     *writer // code that runs once, before the loop
+	registers int     // of each thread, still free for weights
+	ahead     int     // values read one iteration early
+}
+
+// persistent writes a loop whose blocks keep their rows through all iterations. It returns the scratch bytes that it needs.
+func (e *emitter) persistent(l *rowLayout, step kernel.Step) int {
+	e.minBlocks = 1
+	e.line("__syncthreads();")
+	e.open("")
+	outer := e.writer
+	e.writer, e.time = &writer{depth: outer.depth}, &timeLoop{Step: step, setup: outer, registers: weightRegisters}
+	e.loop(e.index, kernel.Time, step.Iterations, 1)
+	scratch := e.stagesInRows(l, step.Stages)
+	e.line("__syncthreads();")
+	e.close()
+	outer.WriteString(e.String())
+	e.writer, e.time = outer, nil
+	e.close()
+	return scratch
+}
+
+func (t *timeLoop) writes(b *kernel.Buffer) bool {
+	return slices.ContainsFunc(t.Stages, func(s *kernel.Stage) bool {
+		return slices.ContainsFunc(s.Stores, func(store kernel.Store) bool { return store.Buffer == b })
+	})
+}
+
+// streams reports whether v reads a sequence from global memory, and can be read an iteration early.
+func (t *timeLoop) streams(v *kernel.Value) bool {
+	const mostAhead = 12
+	return v.Kind == kernel.Load && len(v.Args) == 0 && v.Buffer.Storage != kernel.OnChip && !t.writes(v.Buffer) &&
+		(v.Index.Uses(kernel.Time) || v.Guard.Uses(kernel.Time)) && t.ahead < mostAhead
+}
+
+// readAhead declares name as the value of a load that the iteration before has already
+// started, which hides the trip to memory. A thread has one such value for each round.
+func (e *emitter) readAhead(name, ctype, load string, rounds int) {
+	e.time.ahead++
+	slot := name + "_ahead[0]"
+	if rounds > 1 {
+		slot = name + "_ahead[round]"
+	}
+	e.time.setup.line("%s %s_ahead[%d] = {};", ctype, name, rounds)
+	e.line("const auto %s_at = [&](%s %s) -> %s { return %s; };", name, e.index, kernel.Time, ctype, load)
+	e.line("const %s %s = %s == 0 ? %[2]s_at(0) : %[4]s;", ctype, name, kernel.Time, slot)
+	e.line("%s = %s_at(at_most(%s + 1, %d));", slot, name, kernel.Time, e.time.Iterations-1)
+}
