@@ -22,9 +22,10 @@ type node struct {
 	name     string
 	line     int
 	op       *op
-	reads    []*value // every tensor name that it uses
-	results  []string // the names after the colon of its further results
-	prepared any      // what op.prepare keeps for op.build
+	reads    []*value  // every tensor name that it uses
+	results  []string  // the names after the colon of its further results
+	inner    namespace // the names that its own nodes define
+	prepared any       // what op.prepare keeps for op.build
 }
 
 // blame puts the node's name, and its line if err has none, on an error.
@@ -98,6 +99,9 @@ func parseNodes(objects []*value, names namespace, dir fs.FS) ([]*node, error) {
 	for _, n := range nodes {
 		for _, reference := range n.reads {
 			if err := names.resolve(reference); err != nil {
+				if nearest, ok := suggest.Nearest(reference.text, sortedKeys(n.inner)); ok && nearest != reference.text {
+					err = n.inner.resolve(reference)
+				}
 				return nil, n.blame(&lineError{reference.line, err})
 			}
 		}

@@ -45,6 +45,7 @@ func init() {
 		{"Pooling", poolingOps()},
 		{"Losses", lossOps()},
 		{"Layers", layerOps()},
+		{"Loops", loopOps()},
 	}
 	for _, s := range sections {
 		for i := range s.ops {

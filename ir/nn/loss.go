@@ -85,6 +85,8 @@ func BinaryCrossEntropyWithLogits(b *ir.Builder, logits, target *ir.Node) *ir.No
 	if !sameShape(b, "binary_cross_entropy_with_logits", logits, target) {
 		return failed(b)
 	}
+	joint, _ := ir.BroadcastShapes(logits.Shape, target.Shape)
+	logits, target = b.Broadcast(logits, joint...), b.Broadcast(target, joint...)
 	each := b.Add(b.Mul(b.Sub(like(b, target, 1), target), logits), logOnePlusExp(b, b.Apply(ir.OpNeg, logits)))
 	return Mean(b, b.Custom(each, func(b *ir.Builder, grad, _ *ir.Node, operands []*ir.Node) []*ir.Node {
 		logits, target := operands[0], operands[1]

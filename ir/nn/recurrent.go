@@ -43,48 +43,46 @@ func GRU(b *ir.Builder, x *ir.Node, r Recurrent) (y, h *ir.Node) {
 // recurrentWeights are those of one layer in one direction. The biases may be nil.
 type recurrentWeights struct{ input, hidden, inputBias, hiddenBias *ir.Node }
 
-// cell projects the whole input sequence, and returns it with the step that consumes it.
-type cell func(b *ir.Builder, x *ir.Node, w recurrentWeights) (*ir.Node, Step)
-
-// Step computes the next states of a recurrence from the states and one step of its input.
-// The first state is also the step's output.
-type Step func(b *ir.Builder, states []*ir.Node, x *ir.Node) []*ir.Node
+// cellMaker projects the whole input sequence, and returns it with the cell that consumes it.
+type cellMaker func(b *ir.Builder, x *ir.Node, w recurrentWeights) (*ir.Node, ir.Cell)
 
 // gate returns the i-th of the blocks of the given width in [batch, gates*width].
 func gate(b *ir.Builder, gates *ir.Node, i, width int) *ir.Node {
 	return b.Slice(gates, 1, i*width, (i+1)*width, 1)
 }
 
-func lstmCell(b *ir.Builder, x *ir.Node, w recurrentWeights) (*ir.Node, Step) {
+func lstmCell(b *ir.Builder, x *ir.Node, w recurrentWeights) (*ir.Node, ir.Cell) {
 	width, bias := w.hidden.Shape[1], w.inputBias
 	if bias != nil {
 		bias = b.Add(bias, w.hiddenBias)
 	}
-	return Affine(b, x, w.input, bias), func(b *ir.Builder, states []*ir.Node, x *ir.Node) []*ir.Node {
-		gates := b.Add(Affine(b, states[0], w.hidden, nil), x)
+	return Affine(b, x, w.input, bias), func(b *ir.Builder, _ *ir.Node, states, steps []*ir.Node) (next, outputs []*ir.Node) {
+		gates := b.Add(Affine(b, states[0], w.hidden, nil), steps[0])
 		activated := func(op ir.Op, i int) *ir.Node { return b.Apply(op, gate(b, gates, i, width)) }
 		input, forget, candidate, output := activated(ir.OpSigmoid, 0), activated(ir.OpSigmoid, 1), activated(ir.OpTanh, 2), activated(ir.OpSigmoid, 3)
 		c := b.Add(b.Mul(forget, states[1]), b.Mul(input, candidate))
-		return []*ir.Node{b.Mul(output, b.Apply(ir.OpTanh, c)), c}
+		next = []*ir.Node{b.Mul(output, b.Apply(ir.OpTanh, c)), c}
+		return next, next[:1]
 	}
 }
 
-func gruCell(b *ir.Builder, x *ir.Node, w recurrentWeights) (*ir.Node, Step) {
+func gruCell(b *ir.Builder, x *ir.Node, w recurrentWeights) (*ir.Node, ir.Cell) {
 	width := w.hidden.Shape[1]
-	return Affine(b, x, w.input, w.inputBias), func(b *ir.Builder, states []*ir.Node, x *ir.Node) []*ir.Node {
-		h := states[0]
+	return Affine(b, x, w.input, w.inputBias), func(b *ir.Builder, _ *ir.Node, states, steps []*ir.Node) (next, outputs []*ir.Node) {
+		h, x := states[0], steps[0]
 		gates := Affine(b, h, w.hidden, w.hiddenBias)
 		opening := func(i int) *ir.Node {
 			return b.Apply(ir.OpSigmoid, b.Add(gate(b, gates, i, width), gate(b, x, i, width)))
 		}
 		reset, update := opening(0), opening(1)
 		candidate := b.Apply(ir.OpTanh, b.Add(gate(b, x, 2, width), b.Mul(reset, gate(b, gates, 2, width))))
-		return []*ir.Node{b.Add(candidate, b.Mul(update, b.Sub(h, candidate)))}
+		next = []*ir.Node{b.Add(candidate, b.Mul(update, b.Sub(h, candidate)))}
+		return next, next
 	}
 }
 
 // stack builds every layer and direction. first has an entry, which may be nil, for each state.
-func (r Recurrent) stack(b *ir.Builder, op string, x *ir.Node, gates int, newCell cell, first ...*ir.Node) (y *ir.Node, final []*ir.Node) {
+func (r Recurrent) stack(b *ir.Builder, op string, x *ir.Node, gates int, newCell cellMaker, first ...*ir.Node) (y *ir.Node, final []*ir.Node) {
 	suffixes := []string{""}
 	if r.Bidirectional {
 		suffixes = append(suffixes, "_reverse")
@@ -109,9 +107,10 @@ func (r Recurrent) stack(b *ir.Builder, op string, x *ir.Node, gates int, newCel
 					states[i] = Select(b, given, 0, layer*len(suffixes)+direction)
 				}
 			}
-			projected, step := newCell(b, x, weights)
-			output, last := Recur(b, projected, r.Lengths, direction == 1, states, step)
-			outputs = append(outputs, output)
+			projected, cell := newCell(b, x, weights)
+			loop := ir.Loop{Length: x.Shape[1], Reverse: direction == 1, Carries: states, Sequences: []*ir.Node{projected}}
+			last, stacked := Scan(b, loop, r.Lengths, cell)
+			outputs = append(outputs, stacked...)
 			for i, state := range last {
 				parts[i] = append(parts[i], b.Reshape(state, 1, x.Shape[0], r.Hidden))
 			}
@@ -165,43 +164,35 @@ func (r Recurrent) declare(b *ir.Builder, x *ir.Node, gates int, suffix string) 
 	return w
 }
 
-// Recur runs step over x, which is [batch, time, ...], from the given states, which are
-// [batch, ...]. It returns the first state at every step, and the last states. lengths may be
-// nil, and works as in Recurrent: in reverse, each row starts at its own last step.
-func Recur(b *ir.Builder, x, lengths *ir.Node, reverse bool, states []*ir.Node, step Step) (y *ir.Node, last []*ir.Node) {
-	if usable(b, x) && (len(x.Shape) < 2 || len(states) == 0) {
-		b.Failf("a recurrence needs a state and an input of [batch, time, ...], not %v", x.Shape)
+// Scan is ir.Builder.Scan with a length for each row, unless lengths is nil. Past its length
+// a row's carries stand still and its outputs are 0, so in reverse it starts at its own last step.
+// Every carry and output then needs the batch as its first axis. After a mistake both lists are nil.
+func Scan(b *ir.Builder, loop ir.Loop, lengths *ir.Node, cell ir.Cell) (last, stacked []*ir.Node) {
+	if lengths == nil {
+		return b.Scan(loop, cell)
 	}
-	if b.Err() != nil {
-		return failed(b), states
-	}
-	if lengths != nil {
-		if !lengths.Shape.Equal(x.Shape[:1]) {
-			return b.Failf("lengths must have one entry for each of the %d rows, not shape %v", x.Shape[0], lengths.Shape), states
-		}
-		lengths = b.Check(lengths, 0, x.Shape[1]+1)
-	}
-	loop := ir.Loop{Length: x.Shape[1], Reverse: reverse, Carries: states, Sequences: []*ir.Node{x}}
-	last, stacked := b.Scan(loop, func(b *ir.Builder, position *ir.Node, states, steps []*ir.Node) (next, outputs []*ir.Node) {
-		next = step(b, states, steps[0])
-		if len(next) != len(states) || !usable(b, next...) {
-			return next, nil
-		}
-		if lengths == nil {
-			return next, next[:1]
+	lengths = b.Check(lengths, 0, loop.Length+1)
+	return b.Scan(loop, func(b *ir.Builder, position *ir.Node, carries, steps []*ir.Node) (next, outputs []*ir.Node) {
+		moved, given := cell(b, position, carries, steps)
+		if len(moved) != len(carries) || !usable(b, moved...) || !usable(b, given...) {
+			return moved, given
 		}
 		running := b.Apply(ir.OpLt, position, lengths)
 		ifRunning := func(value, otherwise *ir.Node) *ir.Node {
-			return b.Where(b.Reshape(running, append(ir.Shape{x.Shape[0]}, ones(max(len(value.Shape)-1, 0))...)...), value, otherwise)
+			if len(value.Shape) == 0 || !lengths.Shape.Equal(value.Shape[:1]) {
+				return b.Failf("lengths must have one entry for each row of %v, not shape %v", value.Shape, lengths.Shape)
+			}
+			return b.Where(b.Reshape(running, ones(len(value.Shape)).With(0, value.Shape[0])...), value, otherwise)
 		}
-		held := make([]*ir.Node, len(next))
-		for i := range next {
-			held[i] = ifRunning(next[i], states[i])
+		for i, value := range moved {
+			if value.Equal(carries[i].Type) { // otherwise b.Scan reports it
+				value = ifRunning(value, carries[i])
+			}
+			next = append(next, value)
 		}
-		return held, []*ir.Node{ifRunning(next[0], like(b, next[0], 0))}
+		for _, value := range given {
+			outputs = append(outputs, ifRunning(value, like(b, value, 0)))
+		}
+		return next, outputs
 	})
-	if b.Err() != nil {
-		return failed(b), states
-	}
-	return stacked[0], last
 }
