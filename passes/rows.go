@@ -24,24 +24,31 @@ func fuseRows(c *compilation) error {
 			c.placeLoop(u)
 		}
 	}
+	// A task that has shrunk to one block takes all later work with it, so those merges come last.
+	c.chainProducers(2, nil)
 	refused := map[kernel.Refusal]bool{}
+	c.chainProducers(1, func(p, u *unit, reason string) {
+		if r, ok := refusal(p, u, reason); ok && !refused[r] {
+			refused[r] = true
+			c.plan.Refusals = append(c.plan.Refusals, r)
+		}
+	})
+	return nil
+}
+
+// chainProducers tries each unit with each of its producers, for tasks of at least leastRows rows.
+func (c *compilation) chainProducers(leastRows int, refuse func(p, u *unit, reason string)) {
 	for _, u := range slices.Clone(c.units) {
 		u.level = u.earliest(nil)
 		for _, p := range u.producers() {
-			if p.absorbed || p == u {
-				continue
-			}
-			rows, reason := c.rowsTogether(p, u)
-			if reason == "" {
+			if rows, reason := c.rowsTogether(p, u); rows >= leastRows {
 				u = chain(p, u, rows)
-			} else if r, ok := refusal(p, u, reason); ok && !refused[r] {
-				refused[r] = true
-				c.plan.Refusals = append(c.plan.Refusals, r)
+			} else if refuse != nil {
+				refuse(p, u, reason)
 			}
 		}
 	}
 	c.units = survivors(c.units)
-	return nil
 }
 
 // placeLoop decides between a persistent kernel and a launch for each stage and time step.

@@ -99,7 +99,7 @@ func (c *compiler) compile(sources []source) ([]*Binary, error) {
 }
 
 func (c *compiler) fill(b *Binary, text string) (err error) {
-	options := []string{"-std=c++17", "--fmad=false", fmt.Sprintf("-arch=sm_%d", c.arch)}
+	options := []string{"-std=c++17", "--fmad=false", "-default-device", "-w", fmt.Sprintf("-arch=sm_%d", c.arch)}
 	if c.nvrtc.major >= 13 {
 		options = append(options, "--no-cache") // its own cache would start the driver, and repeat ours
 	}
