@@ -1,0 +1,27 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nnc-compiler/nnc/runtime/cuda"
+)
+
+func doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Show which libraries and devices were found, and what to install",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			diagnosis, usable := cuda.Diagnose(), "cpu, ref"
+			if diagnosis.GPUErr == nil && diagnosis.NVRTCErr == nil {
+				usable = "cuda, " + usable
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "nnc     %s, built with %s\ncpu     %s/%s, %s\n%vusable  %s\n",
+				version(), runtime.Version(), runtime.GOOS, runtime.GOARCH, count(runtime.GOMAXPROCS(0), "core", "cores"), diagnosis, usable)
+			return err
+		},
+	}
+}

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nnc-compiler/nnc"
+	"github.com/nnc-compiler/nnc/format/tensorfile"
+	"github.com/nnc-compiler/nnc/internal/bind"
+	"github.com/nnc-compiler/nnc/internal/devices"
+	"github.com/nnc-compiler/nnc/internal/engine"
+	"github.com/nnc-compiler/nnc/ir"
+	"github.com/nnc-compiler/nnc/passes"
+)
+
+// shared holds the flags of every command that takes a model.
+type shared struct {
+	cmd                        *cobra.Command
+	device, precision, weights string
+	dims                       dimsFlag
+	seed                       int64
+	threads                    int
+	noFuse                     bool
+}
+
+func addShared(cmd *cobra.Command) *shared {
+	s, flags := &shared{cmd: cmd, dims: dimsFlag{}}, cmd.Flags()
+	addChoice(cmd, &s.device, "device", "auto", "where to run", devices.Names...)
+	addChoice(cmd, &s.precision, "precision", "f32", "how far products may round their operands", "f32", "tf32", "bf16")
+	flags.Var(s.dims, "dim", "set the size of a named dimension; may be repeated")
+	flags.Int64Var(&s.seed, "seed", 0, "seed of the first weights, random draws and shuffling")
+	flags.BoolVar(&s.noFuse, "no-fuse", false, "give each operation a kernel of its own")
+	flags.IntVar(&s.threads, "threads", 0, "most cores for the cpu device (default all)")
+	flags.StringVar(&s.weights, "weights", "", "safetensors or .npz `FILE` of weights, or a checkpoint")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if s.threads < 0 {
+			return errors.New("--threads cannot be negative")
+		}
+		return nil
+	}
+	return s
+}
+
+// load reads a model and checks --dim and --precision, before anything slow is done.
+func (s *shared) load(path string) (*nnc.Model, error) {
+	if _, err := engine.Precision(s.precision); err != nil {
+		return nil, err
+	}
+	model, err := nnc.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	return model, about(path, bind.CheckDims(model.Signature(), s.dims))
+}
+
+func (s *shared) logf(format string, args ...any) { s.cmd.PrintErrf("nnc: "+format+"\n", args...) }
+
+func (s *shared) readWeights() (nnc.Tensors, error) {
+	if s.weights == "" {
+		return nil, nil
+	}
+	return nnc.ReadTensors(s.weights)
+}
+
+// options returns the library's options, with the default sizes taken from the data at hand.
+func (s *shared) options(model *nnc.Model, data nnc.Tensors) (nnc.Options, error) {
+	sizes, _ := bind.Dims(model.Signature().Inputs, data) // the library reports what is wrong with the inputs that it needs
+	weights, err := s.readWeights()
+	return nnc.Options{
+		Device: nnc.Device(s.device), Precision: nnc.Precision(s.precision), Weights: weights, Seed: s.seed,
+		Dims: bind.Merge(s.dims, sizes), NoFuse: s.noFuse, Threads: s.threads,
+		Log: func(message string) { s.logf("%s", message) },
+	}, err
+}
+
+// config is options for the commands that work below the library.
+func (s *shared) config() (engine.Config, error) {
+	precision, err := engine.Precision(s.precision)
+	if err != nil {
+		return engine.Config{}, err
+	}
+	weights, err := s.readWeights()
+	return engine.Config{Passes: passes.Options{Precision: precision, NoFuse: s.noFuse}, Seed: s.seed, Weights: weights}, err
+}
+
+// step loads a model and builds the graph of one step.
+func (s *shared) step(path, mode string) (*ir.Graph, error) {
+	model, err := s.load(path)
+	if err != nil {
+		return nil, err
+	}
+	g, err := engine.Build(model, ir.Binding{Mode: modes[mode], Dims: s.dims})
+	return g, about(path, err)
+}
+
+// readTensors merges the files that a repeated flag names. It returns nil for none.
+func readTensors(flag string, specs []string, model *nnc.Model) (nnc.Tensors, error) {
+	if len(specs) == 0 {
+		return nil, nil
+	}
+	all, source, ports := nnc.Tensors{}, map[string]string{}, model.Signature().Inputs
+	for _, spec := range specs {
+		tensors, err := tensorfile.Read(spec, ports...)
+		if err != nil {
+			return nil, err
+		}
+		for _, port := range ports {
+			if tensors[port.Name] == nil {
+				continue
+			}
+			if first, taken := source[port.Name]; taken {
+				return nil, fmt.Errorf("--%s %s and --%s %s both give %q; leave one out", flag, first, flag, spec, port.Name)
+			}
+			source[port.Name] = spec
+		}
+		maps.Copy(all, tensors)
+	}
+	return all, nil
+}
+
+// about makes err name the model's file.
+func about(path string, err error) error {
+	if err == nil || strings.HasPrefix(err.Error(), path) {
+		return err
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
+
+// models accepts from one to most MODEL arguments.
+func models(most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0:
+			return fmt.Errorf("%s needs a MODEL file", cmd.Name())
+		case len(args) > most:
+			return fmt.Errorf("%s takes one MODEL file, not %q", cmd.Name(), args)
+		}
+		return nil
+	}
+}
+
+var modes = map[string]ir.Mode{"infer": ir.Infer, "train": ir.Train}
+
+// choiceFlag is a string from a fixed list.
+type choiceFlag struct {
+	value   *string
+	choices []string
+}
+
+func addChoice(cmd *cobra.Command, value *string, name, preset, usage string, choices ...string) {
+	*value = preset
+	cmd.Flags().Var(choiceFlag{value, choices}, name, usage)
+}
+
+func (c choiceFlag) String() string { return *c.value }
+func (c choiceFlag) Type() string   { return strings.Join(c.choices, "|") }
+
+func (c choiceFlag) Set(text string) error {
+	if !slices.Contains(c.choices, text) {
+		return fmt.Errorf("use one of %s", strings.Join(c.choices, ", "))
+	}
+	*c.value = text
+	return nil
+}
+
+// dimsFlag collects NAME=N.
+type dimsFlag map[string]int
+
+func (dimsFlag) String() string { return "" }
+func (dimsFlag) Type() string   { return "NAME=N" }
+
+func (d dimsFlag) Set(text string) error {
+	name, number, _ := strings.Cut(text, "=")
+	size, err := strconv.Atoi(number)
+	if name == "" || err != nil || size < 0 {
+		return errors.New("write a name and a size, as in batch=32")
+	}
+	d[name] = size
+	return nil
+}

@@ -1,0 +1,77 @@
+// Command nnc compiles, runs, trains and checks neural networks.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit statuses.
+const (
+	exitDone = iota
+	exitFailed
+	exitUsage
+)
+
+func main() { os.Exit(execute(context.Background(), os.Args[1:], os.Stdout, os.Stderr)) }
+
+// failure is an error of a command that was used rightly. All other errors are wrong usage.
+type failure struct{ error }
+
+// usageError is wrong usage that a command finds itself.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:           "nnc",
+		Short:         "Compile neural networks to fused kernels, and run and train them",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cmd.PrintErr(cmd.UsageString())
+			return errors.New("name a command")
+		},
+	}
+	commands := []*cobra.Command{compileCommand(), runCommand(), trainCommand(), benchCommand(), verifyCommand(), doctorCommand()}
+	for _, cmd := range commands {
+		run := cmd.RunE
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			err := run(cmd, args)
+			if err != nil && !errors.As(err, &usageError{}) {
+				return failure{err}
+			}
+			return err
+		}
+	}
+	root.AddCommand(commands...)
+	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	root.PrintErrln("nnc:", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "\n     "))
+	if errors.As(err, &failure{}) {
+		return exitFailed
+	}
+	root.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
+	return exitUsage
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "unknown"
+}

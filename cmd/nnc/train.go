@@ -1,0 +1,169 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nnc-compiler/nnc"
+	"github.com/nnc-compiler/nnc/internal/bind"
+)
+
+type trainFlags struct {
+	*shared
+	fit         nnc.FitOptions
+	data, eval  []string
+	resume, log string
+	rate        float64
+	json        bool
+}
+
+func trainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "train MODEL",
+		Short:   "Train a model on a data set",
+		Example: "  nnc train model.json --data train.npz --eval test.npz --epochs 10 -o model.safetensors",
+		Args:    models(1),
+	}
+	t, flags := &trainFlags{shared: addShared(cmd)}, cmd.Flags()
+	flags.StringArrayVar(&t.data, "data", nil, "`T` is a safetensors or .npz file, or NAME=FILE for one tensor; may be repeated")
+	flags.StringArrayVar(&t.eval, "eval", nil, "data `T` to evaluate on after each epoch; may be repeated")
+	flags.StringVar(&t.resume, "resume", "", "go on from a checkpoint `FILE`")
+	flags.Int64Var(&t.fit.Steps, "steps", 0, "train until this many steps are done in all")
+	flags.Int64Var(&t.fit.Epochs, "epochs", 0, "train until this many epochs are done in all (default 1)")
+	flags.Float64Var(&t.rate, "lr", 0, "learning rate, in place of the model's or the checkpoint's")
+	flags.StringVarP(&t.fit.Checkpoint, "output", "o", "", "write the checkpoint to a safetensors `FILE`")
+	flags.DurationVar(&t.fit.CheckpointInterval, "checkpoint-interval", 5*time.Minute, "also write the checkpoint this often; 0 for never")
+	flags.Int64Var(&t.fit.CheckpointSteps, "checkpoint-steps", 0, "also write the checkpoint at each multiple of this many steps")
+	flags.StringVar(&t.log, "log", "", "write a CSV `FILE` with a row for each step")
+	flags.BoolVar(&t.fit.Stream, "stream", false, "keep the data in host memory even if it fits on the GPU")
+	flags.BoolVar(&t.json, "json", false, "print the result as JSON")
+	cmd.RunE = func(_ *cobra.Command, args []string) error { return t.run(args[0]) }
+	return cmd
+}
+
+func (t *trainFlags) check() error {
+	given := t.cmd.Flags().Changed
+	switch {
+	case given("steps") && given("epochs"):
+		return usagef("give --steps or --epochs, not both")
+	case given("weights") && given("resume"):
+		return usagef("give --weights or --resume, not both")
+	case given("steps") && t.fit.Steps < 1 || given("epochs") && t.fit.Epochs < 1:
+		return usagef("--steps and --epochs must be at least 1")
+	case !(t.rate >= 0) || math.IsInf(t.rate, 0):
+		return usagef("--lr must be finite and not negative")
+	case t.fit.CheckpointSteps < 0 || t.fit.CheckpointInterval < 0:
+		return usagef("--checkpoint-steps and --checkpoint-interval cannot be negative")
+	case t.fit.Checkpoint == "" && (given("checkpoint-steps") || given("checkpoint-interval")):
+		return usagef("periodic checkpoints need -o FILE")
+	case t.fit.Checkpoint == "":
+		t.fit.CheckpointInterval = 0
+	}
+	return nil
+}
+
+func (t *trainFlags) run(path string) (err error) {
+	if err := t.check(); err != nil {
+		return err
+	}
+	model, err := t.load(path)
+	if err != nil {
+		return err
+	}
+	data, err := readTensors("data", t.data, model)
+	if err != nil {
+		return err
+	}
+	if t.fit.Eval, err = readTensors("eval", t.eval, model); err != nil {
+		return err
+	}
+	trainer, err := t.open(model, data)
+	if err != nil {
+		return about(path, err)
+	}
+	defer func() { err = errors.Join(err, trainer.Close()) }()
+	if t.cmd.Flags().Changed("lr") {
+		if err := trainer.SetLearningRate(t.rate); err != nil {
+			return err
+		}
+	}
+
+	// The first Ctrl-C stops and saves; a second one ends the process at once.
+	ctx, stop := signal.NotifyContext(t.cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	log := &stepLog{path: t.log, from: trainer.Steps(), failed: cancel}
+	meter := newMeter(t.cmd.ErrOrStderr(), time.Now)
+	t.fit.OnStep = func(p nnc.Progress) {
+		log.step(p)
+		meter.step(p, t.fit.Eval != nil)
+	}
+	if t.fit.Eval != nil {
+		t.fit.OnEpoch = func(p nnc.Progress) {
+			log.evaluated(p)
+			meter.epoch(p)
+		}
+	}
+	last, err := trainer.Fit(ctx, data, t.fit)
+	meter.clear()
+	log.evaluated(last)
+	if errors.Is(err, context.Canceled) {
+		err = t.interrupted(trainer.Steps(), trainer.Steps() > log.from || last.Steps > 0)
+	}
+	if err = errors.Join(log.close(), about(path, err)); err != nil {
+		return err
+	}
+	return t.print(last, trainer.Device())
+}
+
+func (t *trainFlags) open(model *nnc.Model, data nnc.Tensors) (*nnc.Trainer, error) {
+	options, err := t.options(model, data)
+	if err != nil {
+		return nil, err
+	}
+	rows := int64(options.Dims[bind.Batch])
+	delete(options.Dims, bind.Batch)
+	if batch, chosen := t.dims[bind.Batch]; chosen {
+		options.Dims[bind.Batch] = batch
+	}
+	batch := int64(max(bind.Merge(model.Signature().Dims, t.dims)[bind.Batch], 1))
+	if options.ExpectedSteps = t.fit.Steps; t.fit.Steps == 0 {
+		options.ExpectedSteps = min(max(t.fit.Epochs, 1), math.MaxInt32) * min(max((rows+batch-1)/batch, 1), math.MaxInt32)
+	}
+	if t.resume != "" {
+		return model.ResumeTrainer(t.resume, options)
+	}
+	return model.NewTrainer(options)
+}
+
+func (t *trainFlags) interrupted(steps int64, saved bool) error {
+	if t.fit.Checkpoint == "" || !saved {
+		return fmt.Errorf("stopped after step %d, and nothing was saved", steps)
+	}
+	return fmt.Errorf("stopped and saved after step %d; go on with --resume %s", steps, t.fit.Checkpoint)
+}
+
+func (t *trainFlags) print(last nnc.Progress, device nnc.Device) error {
+	if t.json {
+		result := map[string]any{"steps": last.Step, "loss": number(last.Loss), "device": device}
+		if last.Eval != nil {
+			if result["eval_loss"] = number(last.Eval.Loss); last.Eval.HasAccuracy {
+				result["accuracy"] = number(last.Eval.Accuracy)
+			}
+		}
+		return printJSON(t.cmd, result)
+	}
+	_, err := fmt.Fprintf(t.cmd.OutOrStdout(), "%s on %s  loss %.5g%s\n", count(last.Step, "step", "steps"), device, last.Loss, scoreText(last.Eval))
+	return err
+}

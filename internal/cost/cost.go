@@ -1,0 +1,89 @@
+// Package cost predicts, roughly and before anything is compiled, how long a step takes.
+package cost
+
+import (
+	"time"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// Work is what one step of a graph does.
+type Work struct {
+	Flops  float64 // of products; those in f64 count twice
+	Bytes  float64 // that products and reductions read and write, with inputs, outputs and updated state
+	Phases float64 // products and reductions, each of which needs its operands finished
+	Copied float64 // bytes of inputs and outputs
+}
+
+// Of counts the work in g.
+func Of(g *ir.Graph) Work {
+	w := inner(g)
+	for _, in := range g.Inputs {
+		w.Copied += float64(in.Bytes())
+	}
+	for _, out := range g.Outputs {
+		w.Copied += float64(out.Node.Bytes())
+	}
+	w.Bytes += w.Copied
+	for _, s := range g.States {
+		if s.Next != nil {
+			w.Bytes += 2 * float64(s.Node.Bytes())
+		}
+	}
+	return w
+}
+
+func inner(g *ir.Graph) Work {
+	var w Work
+	live := g.Live()
+	for _, n := range g.Nodes {
+		if !live[n.ID] {
+			continue
+		}
+		switch n.Op {
+		case ir.OpDot:
+			flops := 2 * float64(max(n.DType.Size()/4, 1))
+			for _, extent := range n.DotExtents() {
+				flops *= float64(extent)
+			}
+			w.Flops += flops
+			fallthrough
+		case ir.OpReduce, ir.OpScatterAdd:
+			w.Phases++
+			w.Bytes += float64(n.Bytes())
+			for _, arg := range n.Args {
+				for arg.Op.IsView() && arg.Args[0].Bytes() <= arg.Bytes() && arg.Op != ir.OpConcat {
+					arg = arg.Args[0]
+				}
+				w.Bytes += float64(arg.Bytes())
+			}
+		case ir.OpScan:
+			body, length := inner(n.Scan.Body), float64(n.Scan.Length)
+			w.Flops += length * body.Flops
+			w.Bytes += length * body.Bytes / 4 // the weights stay close to the processor
+			w.Phases += length * body.Phases / 2
+		}
+	}
+	return w
+}
+
+// Sustained rates for each processor of a target, in units a second, and the cost of a phase in seconds.
+const (
+	cpuFlops, cpuBytes, cpuPhase = 40e9, 8e9, 1e-6
+	gpuFlops, gpuBytes, gpuPhase = 200e9, 18e9, 1.2e-6
+)
+
+// Step predicts the time of one step whose inputs are already on the device.
+func (w Work) Step(t kernel.Target) time.Duration {
+	processors := float64(max(t.Processors, 1))
+	if t.IsGPU() {
+		return seconds(w.Flops/gpuFlops/processors + w.Bytes/gpuBytes/processors + (w.Phases+1)*gpuPhase)
+	}
+	// A phase keeps another core busy only if it has some microseconds of work for it.
+	alone := w.Flops/cpuFlops + w.Bytes/cpuBytes
+	busy := min(max(alone/(w.Phases+1)/10e-6, 1), processors)
+	return seconds(alone/busy + (w.Phases+1)*cpuPhase)
+}
+
+func seconds(s float64) time.Duration { return time.Duration(min(s, 1e9) * float64(time.Second)) }

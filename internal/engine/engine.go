@@ -1,0 +1,193 @@
+// Package engine joins the compiler to a device: it keeps one copy of a model's state
+// there, and loads any number of graphs over it. Nothing in it is safe for concurrent use.
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nnc-compiler/nnc/format/tensorfile"
+	"github.com/nnc-compiler/nnc/internal/bind"
+	"github.com/nnc-compiler/nnc/internal/initial"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+	"github.com/nnc-compiler/nnc/passes"
+	"github.com/nnc-compiler/nnc/runtime"
+)
+
+// Config says how graphs are compiled and where state gets its first values.
+type Config struct {
+	Passes  passes.Options // the Target comes from the device
+	Seed    int64
+	Weights bind.Tensors // nil: draw them from Seed
+	Resume  bool         // Weights also holds the Internal state
+	Logf    func(format string, args ...any)
+}
+
+// Engine is a device and the state on it.
+type Engine struct {
+	Device runtime.Device
+	Config
+	states map[string]*state
+	drew   bool
+}
+
+type state struct {
+	ir.Type
+	role   ir.Role
+	memory runtime.Memory
+}
+
+// New returns an engine with no state yet. The device stays the caller's to close.
+func New(device runtime.Device, config Config) *Engine {
+	config.Passes.Target = device.Target()
+	if config.Logf == nil {
+		config.Logf = func(string, ...any) {}
+	}
+	return &Engine{Device: device, Config: config, states: map[string]*state{}}
+}
+
+// Declare gives the states that are new their memory and first values. Its error lists
+// every weight that is missing or misshapen.
+func (e *Engine) Declare(states []ir.State) error {
+	values := make([]*ir.Tensor, len(states))
+	var faults []error
+	for i, s := range states {
+		var err error
+		if known, ok := e.states[s.Node.Name]; !ok {
+			values[i], err = e.given(s)
+		} else if !known.Equal(s.Node.Type) {
+			err = fmt.Errorf("weight %q is %v, but inputs of this shape need %v", s.Node.Name, known.Type, s.Node.Type)
+		}
+		faults = append(faults, err)
+	}
+	if err := errors.Join(faults...); err != nil {
+		return err
+	}
+	for i, s := range states {
+		if e.states[s.Node.Name] != nil {
+			continue
+		}
+		memory, err := e.Alloc(s.Node.Bytes())
+		if err != nil {
+			return fmt.Errorf("%q: %w", s.Node.Name, err)
+		}
+		if values[i] == nil {
+			values[i] = initial.Value(s, e.Seed)
+			if s.Role == ir.Parameter && s.Init.Kind != ir.InitData && !e.drew {
+				e.drew = true
+				e.Logf("no weights given: parameters are initialised from seed %d", e.Seed)
+			}
+		}
+		if err := e.Upload(runtime.Span{Memory: memory}, values[i].Data); err != nil {
+			return errors.Join(err, memory.Free())
+		}
+		e.states[s.Node.Name] = &state{s.Node.Type, s.Role, memory}
+	}
+	return nil
+}
+
+// CheckWeights returns the error that Declare would give for the weights.
+func (c *Config) CheckWeights(states []ir.State) error {
+	var faults []error
+	for _, s := range states {
+		_, err := c.given(s)
+		faults = append(faults, err)
+	}
+	return errors.Join(faults...)
+}
+
+// given returns the value that the user supplied for s, or nil if s starts from its Init.
+func (c *Config) given(s ir.State) (*ir.Tensor, error) {
+	if c.Weights == nil || s.Role == ir.Internal && !c.Resume {
+		return nil, nil
+	}
+	name, kind := s.Node.Name, "weight"
+	if s.Role == ir.Internal {
+		kind = "training state"
+	}
+	t, ok := c.Weights[name]
+	if !ok {
+		if s.Init.Kind == ir.InitData {
+			return nil, nil
+		}
+		return nil, bind.Missing(kind, name, s.Node.Type.String(), c.Weights)
+	}
+	err := bind.Valid(t)
+	if err == nil {
+		if !t.Shape.Equal(s.Node.Shape) {
+			return nil, fmt.Errorf("%s %q has shape %v, but the model needs %v", kind, name, t.Shape, s.Node.Shape)
+		}
+		t, err = tensorfile.Convert(t, s.Node.DType)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %q: %w", kind, name, err)
+	}
+	return t, nil
+}
+
+// Read returns a copy of every state that keep accepts, once the queued work is done.
+func (e *Engine) Read(keep func(name string, role ir.Role) bool) (bind.Tensors, error) {
+	values := bind.Tensors{}
+	var err error
+	for name, s := range e.states {
+		if err == nil && keep(name, s.role) {
+			values[name] = ir.NewTensor(s.DType, slices.Clone(s.Shape)...)
+			err = e.Download(values[name].Data, runtime.Span{Memory: s.memory})
+		}
+	}
+	if err = errors.Join(err, runtime.Sync(e.Device)); err != nil {
+		return nil, err
+	}
+	return values, nil
+}
+
+// Everything is the filter for Read that keeps all state.
+func Everything(string, ir.Role) bool { return true }
+
+// Write sets the states that values names. Each value has the type of its state.
+func (e *Engine) Write(values bind.Tensors) error {
+	for name, t := range values {
+		if s, ok := e.states[name]; ok {
+			if err := e.Upload(runtime.Span{Memory: s.memory}, t.Data); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Free releases the state. A caller that closes the device need not call it.
+func (e *Engine) Free() error {
+	err := runtime.Sync(e.Device)
+	for _, s := range e.states {
+		err = errors.Join(err, s.memory.Free())
+	}
+	clear(e.states)
+	return err
+}
+
+// Alloc is the device's Alloc, also for no bytes.
+func (e *Engine) Alloc(bytes int) (runtime.Memory, error) { return e.Device.Alloc(max(bytes, 1)) }
+
+// Upload is the device's Upload, also for no bytes.
+func (e *Engine) Upload(dst runtime.Span, src []byte) error {
+	if len(src) == 0 {
+		return nil
+	}
+	return e.Device.Upload(dst, src)
+}
+
+// Download is the device's Download, also for no bytes.
+func (e *Engine) Download(dst []byte, src runtime.Span) error {
+	if len(dst) == 0 {
+		return nil
+	}
+	return e.Device.Download(dst, src)
+}
+
+// Align rounds bytes up to the next place where a buffer may start.
+func Align(bytes int) int {
+	return (bytes + kernel.Alignment - 1) / kernel.Alignment * kernel.Alignment
+}

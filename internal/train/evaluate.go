@@ -1,0 +1,91 @@
+package train
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nnc-compiler/nnc/internal/bind"
+	"github.com/nnc-compiler/nnc/internal/engine"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// Score is the result of an evaluation.
+type Score struct {
+	Loss     float64
+	Accuracy float64
+	Classes  bool // the model is a classifier, so Accuracy is set
+}
+
+// Evaluate scores the model on data, and changes no state.
+func (t *Trainer) Evaluate(ctx context.Context, data bind.Tensors, residence Residence) (Score, error) {
+	l, err := t.evaluationLoop(data, residence)
+	if err != nil {
+		return Score{}, err
+	}
+	score, err := t.evaluate(ctx, l)
+	return score, errors.Join(err, l.scope.Free())
+}
+
+func (t *Trainer) evaluationLoop(data bind.Tensors, residence Residence) (*loop, error) {
+	ports := t.model.Signature().Inputs
+	sample, err := engine.Sample(t.model, ir.Evaluate, t.dims)
+	if err != nil {
+		return nil, err
+	}
+	if sample != nil {
+		ports = bind.Used(ports, sample)
+	}
+	d, err := t.newDataset(ir.Evaluate, ports, data)
+	if err != nil {
+		return nil, fmt.Errorf("evaluation data: %w", err)
+	}
+	return t.newLoop(d, residence)
+}
+
+func (t *Trainer) evaluate(ctx context.Context, l *loop) (score Score, err error) {
+	// A model that draws numbers in inference must not move training's random step.
+	step, err := t.engine.Read(func(name string, _ ir.Role) bool { return name == ir.StepState })
+	if err != nil {
+		return Score{}, err
+	}
+	defer func() { err = errors.Join(err, l.abandon(), t.engine.Write(step)) }()
+
+	var total float64
+	for next := (position{}); next.epoch == 0 || l.flying > 0; {
+		if err := ctx.Err(); err != nil {
+			return Score{}, err
+		}
+		if next.epoch == 0 && !l.full() {
+			c := l.data.next(next, min(l.slots, l.data.rows))
+			if err := l.launch(c, func(int64) float64 { return 0 }); err != nil {
+				return Score{}, err
+			}
+			next = l.data.after(c, c.count)
+			continue
+		}
+		f, err := l.land()
+		if err != nil {
+			return Score{}, fmt.Errorf("evaluation: %w", err)
+		}
+		for slot := range f.count {
+			loss, _ := l.result(f, slot, ir.LossOutput)
+			correct, _ := l.result(f, slot, ir.CorrectOutput)
+			var weight float64
+			if weight, score.Classes = l.result(f, slot, ir.CountedOutput); !score.Classes {
+				weight = float64(f.size)
+			}
+			if weight > 0 { // a batch whose labels are all ignored has no loss
+				score.Loss, score.Accuracy, total = score.Loss+float64(weight*loss), score.Accuracy+correct, total+weight
+			}
+		}
+	}
+	score.Loss /= total
+	score.Accuracy /= total
+	return score, nil
+}
+
+func shortBatchError(d *dataset, err error) error {
+	return fmt.Errorf("%d rows in batches of %d leave a last batch of %d, which the model cannot take; choose another batch size: %w",
+		d.rows, d.batch, d.rows%d.batch, err)
+}

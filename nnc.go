@@ -1,0 +1,163 @@
+// Package nnc compiles neural networks to fused kernels, and runs and trains them on an NVIDIA
+// GPU or on the CPU. It needs no cgo.
+//
+// [Load] reads a model, and [Define] makes one in Go. [Model.Compile] gives a [Program] for
+// inference, and [Model.NewTrainer] a [Trainer]. All three are safe for concurrent use.
+package nnc
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nnc-compiler/nnc/format/modeljson"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// Model is a network before its sizes, weights and device are chosen. It implements [ir.Model].
+type Model struct {
+	definition ir.Model
+}
+
+// Load reads a model file.
+func Load(path string) (*Model, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// LoadFS reads a model file from fsys, such as an embed.FS.
+func LoadFS(fsys fs.FS, path string) (*Model, error) {
+	if fsys == nil {
+		return nil, errors.New("the file system is nil")
+	}
+	data, err := fs.ReadFile(fsys, path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse decodes a model. The extension of name tells the format, and errors cite name.
+func Parse(name string, data []byte) (*Model, error) {
+	if strings.EqualFold(filepath.Ext(name), ".onnx") {
+		return nil, fmt.Errorf("%s: this version of nnc cannot import ONNX; describe the model in JSON", name)
+	}
+	definition, err := modeljson.Parse(name, data)
+	if err != nil {
+		return nil, err
+	}
+	return &Model{definition}, nil
+}
+
+// Nodes holds nodes of a graph by name.
+type Nodes = map[string]*ir.Node
+
+// BuildFunc adds a model's nodes to b and returns them by name: each of the signature's
+// outputs and, if the model can be trained, its scalar loss under [ir.LossOutput]. inputs
+// has a node for each input of the signature, and mode tells whether dropout is on. It is
+// called for each mode and shape, perhaps from several goroutines at once.
+type BuildFunc func(b *ir.Builder, inputs Nodes, mode ir.Mode) Nodes
+
+// Define returns a model written in Go. Mistakes in it are reported when it is compiled.
+func Define(signature ir.Signature, build BuildFunc) *Model {
+	return &Model{goModel{cloneSignature(signature), build}}
+}
+
+// Signature returns a copy of the model's dimensions, inputs, outputs and training settings.
+func (m *Model) Signature() ir.Signature {
+	if m.check() != nil {
+		return ir.Signature{}
+	}
+	return cloneSignature(m.definition.Signature())
+}
+
+// Build returns the model's graph for one mode and choice of sizes.
+func (m *Model) Build(binding ir.Binding) (*ir.Graph, error) {
+	if err := m.check(); err != nil {
+		return nil, err
+	}
+	return m.definition.Build(binding)
+}
+
+func (m *Model) check() error {
+	if m == nil || m.definition == nil {
+		return errors.New("the model is empty; get one from Load, LoadFS, Parse or Define")
+	}
+	return nil
+}
+
+func cloneSignature(s ir.Signature) ir.Signature {
+	s.Dims, s.Inputs, s.Outputs = maps.Clone(s.Dims), slices.Clone(s.Inputs), slices.Clone(s.Outputs)
+	for i := range s.Inputs {
+		s.Inputs[i].Shape = slices.Clone(s.Inputs[i].Shape)
+	}
+	if s.Training != nil {
+		training := *s.Training
+		training.Frozen = slices.Clone(training.Frozen)
+		s.Training = &training
+	}
+	return s
+}
+
+type goModel struct {
+	signature ir.Signature
+	build     BuildFunc
+}
+
+func (m goModel) Signature() ir.Signature { return m.signature }
+
+func (m goModel) Build(binding ir.Binding) (*ir.Graph, error) {
+	if m.build == nil {
+		return nil, errors.New("the model's build function is nil")
+	}
+	b, inputs := ir.NewBuilder(), Nodes{}
+	for _, port := range m.signature.Inputs {
+		shape := make([]int, len(port.Shape))
+		for axis, dim := range port.Shape {
+			size, known := dim.Size, dim.Name == ""
+			if !known {
+				if size, known = binding.Dims[dim.Name]; !known {
+					size, known = m.signature.Dims[dim.Name]
+				}
+			}
+			if !known {
+				return nil, fmt.Errorf("dimension %q has no size; give it one in the signature's Dims", dim.Name)
+			}
+			shape[axis] = size
+		}
+		if port.Static {
+			return nil, fmt.Errorf("input %q is Static, which a model defined in Go cannot have", port.Name)
+		}
+		inputs[port.Name] = b.Named(port.Name).Input(port.Name, port.DType, shape...)
+	}
+	nodes, wanted := m.build(b.Named(""), inputs, binding.Mode), m.signature.Outputs
+	if binding.Mode != ir.Infer {
+		wanted = []string{ir.LossOutput}
+		if binding.Mode == ir.Evaluate && nodes[ir.CorrectOutput] != nil {
+			wanted = append(wanted, ir.CorrectOutput, ir.CountedOutput)
+		}
+	}
+	for _, name := range wanted {
+		switch n := nodes[name]; {
+		case n == nil:
+			b.Named("").Failf("the build function returned no node for %q", name)
+		case binding.Mode != ir.Infer && len(n.Shape) > 0:
+			b.Named("").Failf("%q has shape %v; it must be a scalar", name, n.Shape)
+		default:
+			b.Output(name, n)
+		}
+	}
+	g, err := b.Finish()
+	if err != nil {
+		return nil, err
+	}
+	return ir.Prune(g)
+}

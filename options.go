@@ -1,0 +1,144 @@
+package nnc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/nnc-compiler/nnc/internal/bind"
+	"github.com/nnc-compiler/nnc/internal/devices"
+	"github.com/nnc-compiler/nnc/internal/engine"
+	"github.com/nnc-compiler/nnc/ir"
+	"github.com/nnc-compiler/nnc/passes"
+)
+
+// Device names where a model runs.
+type Device string
+
+// The devices.
+const (
+	Auto      Device = "auto" // CUDA or CPU, whichever is predicted to be faster
+	CUDA      Device = "cuda" // the first visible GPU; it never falls back
+	CPU       Device = "cpu"
+	Reference Device = "ref" // a slow interpreter that sums in float64
+)
+
+// Precision says how far the operands of float32 products may be rounded.
+type Precision string
+
+// The precisions.
+const (
+	F32  Precision = "f32"  // not at all
+	TF32 Precision = "tf32" // to 10 bits of fraction, for tensor cores
+)
+
+// Options says how a model is compiled. The zero value is ready to use.
+type Options struct {
+	Device    Device    // default Auto
+	Precision Precision // default F32
+
+	// Weights holds parameters and running statistics by name; other tensors are passed over.
+	// If it is nil they are drawn from Seed. It must not change until the first call returns.
+	Weights Tensors
+	// Seed decides the first weights, random draws and the order of training data.
+	Seed int64
+	// Dims overrides the model's default sizes. The shapes of inputs override it in turn,
+	// except that "batch" is the batch size of Trainer.Fit and Trainer.Evaluate.
+	Dims map[string]int
+
+	NoFuse   bool // give each operation a kernel of its own
+	Threads  int  // most cores that the CPU device uses; default all
+	MaxPlans int  // most input shapes that stay compiled; default 16
+
+	// ExpectedSteps tells Auto how many runs or training steps must repay the GPU's
+	// start-up. With 0, start-up does not count.
+	ExpectedSteps int64
+	// Log receives a line for each choice made on the caller's behalf, such as Auto's.
+	Log func(message string)
+}
+
+// ErrClosed is the error of a Program or Trainer that is used after Close.
+var ErrClosed = errors.New("nnc: used after Close")
+
+// session is an engine and the lock that makes its device one goroutine's at a time.
+type session struct {
+	turn   chan struct{} // holds a token while locked; unlike a mutex, waiting for it can be cancelled
+	engine *engine.Engine
+	device Device
+}
+
+// open checks the options, opens the device and hands it to setUp, with the graph at the default sizes.
+func (s *session) open(m *Model, mode ir.Mode, o Options, resume bool, setUp func(dims map[string]int, sample *ir.Graph, plans int) error) error {
+	precision, err := engine.Precision(string(o.Precision))
+	if err = cmp.Or(m.check(), err, bind.CheckDims(m.Signature(), o.Dims)); err != nil {
+		return err
+	}
+	if o.Threads < 0 || o.MaxPlans < 0 || o.ExpectedSteps < 0 {
+		return errors.New("the options Threads, MaxPlans and ExpectedSteps cannot be negative")
+	}
+	dims, log := bind.Merge(o.Dims), o.Log
+	sample, err := engine.Sample(m.definition, mode, dims)
+	if err != nil {
+		return err
+	}
+	logf := func(format string, args ...any) {
+		if log != nil {
+			log(fmt.Sprintf(format, args...))
+		}
+	}
+	job := devices.Job{Graph: sample, Steps: o.ExpectedSteps, Copies: mode == ir.Infer, Threads: o.Threads}
+	device, err := devices.Open(string(cmp.Or(o.Device, Auto)), job, logf)
+	if err != nil {
+		return err
+	}
+	s.turn, s.device = make(chan struct{}, 1), Device(device.Name())
+	s.engine = engine.New(device, engine.Config{
+		Passes: passes.Options{Precision: precision, NoFuse: o.NoFuse},
+		Seed:   o.Seed, Weights: maps.Clone(o.Weights), Resume: resume, Logf: logf,
+	})
+	if err := setUp(dims, sample, cmp.Or(o.MaxPlans, 16)); err != nil {
+		return errors.Join(err, device.Close())
+	}
+	return nil
+}
+
+func (s *session) lock(ctx context.Context) error {
+	switch {
+	case s.turn == nil:
+		return errors.New("nnc: a Program or Trainer must come from a Model")
+	case ctx == nil:
+		return errors.New("nnc: the context is nil")
+	}
+	select {
+	case s.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	err := ctx.Err()
+	if s.engine == nil {
+		err = ErrClosed
+	}
+	if err != nil {
+		s.unlock()
+	}
+	return err
+}
+
+func (s *session) unlock() { <-s.turn }
+
+// close closes the device, and calls forget to drop what refers to its memory.
+func (s *session) close(forget func()) error {
+	switch err := s.lock(context.Background()); {
+	case errors.Is(err, ErrClosed):
+		return nil
+	case err != nil:
+		return err
+	}
+	defer s.unlock()
+	device := s.engine.Device
+	s.engine = nil
+	forget()
+	return device.Close()
+}
