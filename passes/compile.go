@@ -33,6 +33,7 @@ var pipeline = []struct {
 	name string
 	run  func(*compilation) error
 }{
+	{"hoist", onGraph(hoistScans)},
 	{"simplify", onGraph(simplify)},
 	{"split", splitLongSums},
 	{"lower", lower},

@@ -30,6 +30,7 @@ type emitter struct {
 	index     string // the C type of addresses
 	names     int    // values named so far
 	stages    int    // stages written so far
+	products  []string
 	faults    bool
 	crowded   bool      // the kernel has a tiled product, so few of its blocks fit a multiprocessor
 	time      *timeLoop // while the body of a loop is being written
@@ -74,7 +75,7 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 		bounds += fmt.Sprintf(", %d", e.minBlocks)
 	}
 	f.Code = fmt.Sprintf("extern \"C\" __global__ void __launch_bounds__(%s) %s(%s) {\n%s}\n", bounds, Entry, strings.Join(params, ", "), e.String())
-	f.Comment = e.comment(k, f)
+	f.Products, f.Comment = e.products, e.comment(k, f)
 	return f, nil
 }
 

@@ -29,6 +29,7 @@ type Function struct {
 	Threads     int
 	SharedBytes int // dynamic shared memory
 	Buffers     []*kernel.Buffer
+	Products    []string // as a Picker knows them
 	Faults      bool
 	Timed       bool
 	Overlaps    bool // it waits for earlier launches itself, so it may be launched programmatically

@@ -121,6 +121,7 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 		p.epilogueCost += v.Cost()
 	}
 	t := e.tilingFor(p)
+	e.products = append(e.products, fmt.Sprint(p))
 	if fits := t.blocksPerProcessor(p, e.plan.Target); e.minBlocks == 0 || fits < e.minBlocks {
 		e.minBlocks = fits
 	}

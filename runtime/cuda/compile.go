@@ -116,3 +116,11 @@ func (c *compiler) fill(b *Binary, text string) (err error) {
 	_ = c.cache.put(key, b.CUBIN) // the cache only saves time; Diagnose reports one that cannot be written
 	return nil
 }
+
+func sourcesOf(module *codegen.Module) []source {
+	sources := make([]source, len(module.Functions))
+	for i, f := range module.Functions {
+		sources[i] = source{f.Name, f.Source()}
+	}
+	return sources
+}

@@ -6,6 +6,7 @@
 //	NNC_NVRTC            the NVRTC library's file, instead of a search
 //	NNC_CACHE            the folder of compiled kernels, or "off"
 //	NNC_ARCH             shape plans for an older architecture, such as 75
+//	NNC_TUNE=1           time several schedules of each product, and cache the fastest
 //	NNC_NO_OVERLAP=1     start no kernel before those that it follows have ended
 //	NNC_DEBUG_KERNELS=1  keep kernel names and line numbers, for profilers
 package cuda
@@ -32,6 +33,7 @@ type device struct {
 	target   kernel.Target
 	compiler *compiler
 	overlap  bool
+	tune     bool
 
 	mu     sync.Mutex // held from enter to leave
 	stream *driver.Stream
@@ -66,6 +68,7 @@ func (s system) open() (d *device, err error) {
 	if d.compiler, _, err = newCompiler(d.gpu.Arch, s.driver.Version); err != nil {
 		return nil, err
 	}
+	d.tune = os.Getenv("NNC_TUNE") == "1"
 	d.overlap = d.compiler.arch >= 90 && s.driver.HasOverlap() && os.Getenv("NNC_NO_OVERLAP") != "1"
 	if d.stream, err = s.driver.NewStream(d.gpu); err != nil {
 		return nil, fmt.Errorf("opening %s: %w", d.gpu.Name, err)

@@ -29,6 +29,10 @@ func (d *device) Load(plan *kernel.Plan) (runtime.Program, error) {
 	if t := plan.Target; !t.IsGPU() || t.Arch > d.gpu.Arch || t.SharedBytes > d.gpu.SharedBytes {
 		return nil, fmt.Errorf("the plan was compiled for %+v; compile it for this device's %+v", t, d.target)
 	}
+	generate := codegen.Generate
+	if d.tune {
+		generate = d.tuned
+	}
 	module, err := generate(plan)
 	if err != nil {
 		return nil, err
