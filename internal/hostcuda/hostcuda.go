@@ -32,11 +32,11 @@ func open(target kernel.Target, reversed bool) (runtime.Device, error) {
 		return nil, errors.New("running CUDA C on the host needs Linux and g++")
 	}
 	return hostdevice.New("cuda", target, func(plan *kernel.Plan) (hostdevice.Program, error) {
-		source, functions, err := generate(plan)
+		module, err := cuda.Generate(plan)
 		if err != nil {
 			return nil, err
 		}
-		return newProgram(plan, source, functions, reversed)
+		return newProgram(plan, module.Source(), module.Functions, reversed)
 	}), nil
 }
 

@@ -1,0 +1,200 @@
+package devicetest
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+	"github.com/nnc-compiler/nnc/ir/nn"
+)
+
+// The operands here are small integers. Every sum is then exact in any order and at any
+// precision, so that results must match to the bit.
+
+func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
+
+// extent returns a size up to limit: tiny, prime, round or just off round.
+func extent(r *rand.Rand, limit int) int {
+	n := int(math.Pow(float64(limit), math.Sqrt(r.Float64())))
+	switch round := pick(r, 4, 8, 16, 32, 64, 128); r.IntN(6) {
+	case 0:
+		n = pick(r, 1, 1, 2, 3, 5, 7, 13, 31, 67, 127, 257, 1009)
+	case 1, 2, 3:
+		n = (n + round - 1) / round * round
+	case 4:
+		n = n/round*round + pick(r, -1, 1)
+	}
+	return max(1, min(n, limit))
+}
+
+// extents returns n sizes whose product is at most limit.
+func extents(r *rand.Rand, n, limit int) ir.Shape {
+	shape := make(ir.Shape, n)
+	for left, axis := range r.Perm(n) {
+		fair := int(math.Pow(float64(limit), 1.6/float64(n-left)))
+		shape[axis] = extent(r, max(1, min(fair, limit)))
+		limit /= shape[axis]
+	}
+	return shape
+}
+
+// exactTrial builds a graph over small integers, and holds its values and gradients to the reference.
+type exactTrial struct {
+	*ir.Builder
+	*rand.Rand
+	dtype ir.DType
+	given tensors
+}
+
+func (e exactTrial) values(name string, shape ir.Shape) {
+	e.given[name] = filled(e.dtype, shape, func(int) float64 { return float64(e.IntN(5) - 2) })
+}
+
+func (e exactTrial) operand(name string, shape ...int) *ir.Node {
+	e.values(name, shape)
+	if !e.dtype.IsFloat() {
+		return e.Input(name, e.dtype, shape...)
+	}
+	return e.Param(name, ir.Init{}, e.dtype, shape...)
+}
+
+func runExact(t *testing.T, r trial, tolerance tolerance, define func(e exactTrial) *ir.Node) {
+	e := exactTrial{Builder: ir.NewBuilder().Named("test"), Rand: r.random(), given: tensors{}}
+	e.dtype = pick(e.Rand, ir.F32, ir.F32, ir.F32, ir.F32, ir.F32, ir.F64, ir.F64, ir.I32)
+	precision := pick(e.Rand, kernel.Strict, kernel.TF32)
+	y := define(e)
+	if e.dtype.IsFloat() {
+		e.values("dy", y.Shape)
+		e.Output(ir.LossOutput, nn.Sum(e.Builder, e.Mul(y, e.Input("dy", e.dtype, y.Shape...)), false))
+		e.Update(e.State("y", ir.Statistic, ir.Init{}, e.dtype, y.Shape...), y) // Gradients keeps no other output
+	} else {
+		e.Output("y", y)
+	}
+	g, err := e.Finish()
+	check(t, err)
+	if e.dtype.IsFloat() {
+		g = gradients(t, g)
+	}
+	want := evaluate(t, g, e.given, 2)
+	on(t, r.configs(), func(d device) {
+		compare(d.T, d.startAt(precision, g, e.given).run(2), want, tolerance)
+		if d.Failed() && testing.Verbose() {
+			d.Logf("at %v:\n%v", precision, g)
+		}
+	})
+}
+
+func (r trial) size(small, large int) int {
+	if r.large {
+		return large
+	}
+	return small
+}
+
+func TestRandomProducts(t *testing.T) {
+	trials(t, 12, func(t *testing.T, r trial) {
+		runExact(t, r, exactly, func(e exactTrial) *ir.Node {
+			const batch, row, column, summed = 0, 1, 2, 3
+			batches, work := pick(e.Rand, 1, 1, 1, 1, 2, 3, 17), r.size(1<<19, 1<<27)
+			size := extents(e.Rand, 3, work/batches)
+			for size.Len()/slices.Min(size)*batches > work/32 {
+				size[slices.Index(size, slices.Max(size))] /= 2
+			}
+			size = append(ir.Shape{batches}, size...)
+			operand := func(name string, labels ...int) (*ir.Node, []int) {
+				if e.IntN(2) == 0 {
+					labels[1], labels[2] = labels[2], labels[1]
+				}
+				if e.IntN(5) == 0 {
+					labels[0], labels[1] = labels[1], labels[0]
+				}
+				return e.operand(name, size[labels[0]], size[labels[1]], size[labels[2]]), labels
+			}
+			x, xLabels := operand("x", batch, row, summed)
+			w, wLabels := operand("w", batch, summed, column)
+			y := e.Dot(x, xLabels, w, wLabels, pick(e.Rand, []int{batch, row, column}, []int{batch, column, row}))
+			if e.IntN(2) == 0 {
+				y = e.Apply(ir.OpRelu, e.Add(y, e.operand("bias", y.Shape[2])))
+			}
+			if e.IntN(3) == 0 && e.dtype.IsFloat() {
+				y = nn.Dropout(e.Builder, y, 0.5)
+			}
+			return y
+		})
+	})
+}
+
+func TestRandomConvolutions(t *testing.T) {
+	trials(t, 8, func(t *testing.T, r trial) {
+		runExact(t, r, exactly, func(e exactTrial) *ir.Node {
+			rank, groups := pick(e.Rand, 1, 2, 2, 2, 3), pick(e.Rand, 1, 1, 1, 2, 3)
+			var w nn.Window
+			space := extents(e.Rand, rank, r.size(80, 2000))
+			for axis := range space {
+				size, dilation := pick(e.Rand, 1, 2, 3, 3, 6-rank), pick(e.Rand, 1, 1, 1, 2)
+				w.Size, w.Dilation = append(w.Size, size), append(w.Dilation, dilation)
+				w.Stride = append(w.Stride, pick(e.Rand, 1, 1, 2, 3))
+				w.Padding, w.PaddingAfter = append(w.Padding, e.IntN(size)), append(w.PaddingAfter, e.IntN(size))
+				space[axis] += (size - 1) * dilation
+			}
+			size := extents(e.Rand, 3, r.size(200, 3000)/groups) // batch, and channels in and out of a group
+			x := e.operand("x", append([]int{size[0], size[1] * groups}, space...)...)
+			weight := e.operand("w", append([]int{size[2] * groups, size[1]}, w.Size...)...)
+			y := nn.Convolve(e.Builder, x, weight, e.operand("bias", size[2]*groups), w, groups)
+			if e.IntN(3) == 0 && e.dtype.IsFloat() && slices.Min(y.Shape[2:]) >= 2 {
+				y = nn.MaxPool(e.Builder, e.Apply(ir.OpRelu, y), nn.Window{Size: slices.Repeat([]int{2}, rank)})
+			}
+			return y
+		})
+	})
+}
+
+func TestRandomReductions(t *testing.T) {
+	trials(t, 12, func(t *testing.T, r trial) {
+		// Ties share a gradient, which is then a fraction.
+		runExact(t, r, within(1e-6), func(e exactTrial) *ir.Node {
+			shape := extents(e.Rand, 1+e.IntN(4), r.size(1<<15, 1<<21))
+			x := e.operand("x", shape...)
+			if e.IntN(3) == 0 {
+				x = e.Permute(x, e.Perm(len(shape))...)
+			}
+			axes := e.Perm(len(shape))[:1+e.IntN(len(shape))]
+			y := e.Reduce(pick(e.Rand, ir.OpAdd, ir.OpAdd, ir.OpMax, ir.OpMin), x, axes...)
+			if e.IntN(2) == 0 {
+				y = e.Add(y, e.Reduce(ir.OpAdd, e.Mul(x, x), axes...))
+			}
+			return y
+		})
+	})
+}
+
+// Small integers would hide operands that are rounded when they must not be.
+func TestPrecisionOfProducts(t *testing.T) {
+	t.Parallel()
+	const n = 64
+	r := rand.New(rand.NewPCG(1, 1))
+	given := tensors{}
+	g := build(t, func(b *ir.Builder) {
+		for _, dtype := range []ir.DType{ir.F32, ir.F64, ir.BF16, ir.F16} {
+			operand := func(name string) *ir.Node {
+				given[name] = filled(dtype, ir.Shape{n, n}, func(int) float64 { return r.NormFloat64() / 3 })
+				return b.Input(name, dtype, n, n)
+			}
+			b.Output(dtype.String(), nn.MatMul(b, operand(fmt.Sprint("x", dtype)), operand(fmt.Sprint("w", dtype))))
+		}
+	})
+	want := evaluate(t, g, given, 1)
+	for precision, f32 := range map[kernel.Precision]float64{kernel.Strict: 2e-6, kernel.TF32: 2e-3} {
+		t.Run(precision.String(), func(t *testing.T) {
+			on(t, inTurn(0), func(d device) {
+				compare(d.T, d.startAt(precision, g, given).run(1), want, func(name string, w float64) float64 {
+					return map[string]float64{"f32": f32, "f64": 1e-14, "bf16": 0x1p-7, "f16": 0x1p-10}[name] * (1 + math.Abs(w))
+				})
+			})
+		})
+	}
+}
