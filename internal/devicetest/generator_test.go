@@ -365,9 +365,19 @@ func recur(g *generator, x *ir.Node) *ir.Node {
 		return nil
 	}
 	w := g.param(ir.Shape{width, width})
-	y, _ := nn.Recur(g.b, x, r.Lengths, r.Bidirectional, []*ir.Node{g.leaf(ir.Shape{rows, width})}, func(b *ir.Builder, h []*ir.Node, x *ir.Node) []*ir.Node {
-		mixed := b.Mul(nn.MatMul(b, h[0], w), b.Scalar(g.dtype, 0.25))
-		return []*ir.Node{nn.Softmax(b, nn.Dropout(b, b.Add(mixed, x), r.Dropout), -1)}
+	loop := ir.Loop{Length: steps, Reverse: r.Bidirectional, Carries: []*ir.Node{g.leaf(ir.Shape{rows, width})}, Sequences: []*ir.Node{x}}
+	kind := g.IntN(4)
+	last, stacked := nn.Scan(g.b, loop, r.Lengths, func(b *ir.Builder, _ *ir.Node, h, x []*ir.Node) (next, outputs []*ir.Node) {
+		y := nn.Dropout(b, b.Add(b.Mul(nn.MatMul(b, h[0], w), b.Scalar(g.dtype, 0.25)), x[0]), r.Dropout)
+		switch kind {
+		case 0:
+			y = nn.Softmax(b, y, -1)
+		case 1:
+			y = nn.Normalize(b, y, 1, 0) // the rows now depend on each other
+		default:
+			y = b.Apply(ir.OpTanh, y)
+		}
+		return []*ir.Node{y}, []*ir.Node{b.Sub(y, h[0])}
 	})
-	return y
+	return pick(g.Rand, last[0], stacked[0])
 }

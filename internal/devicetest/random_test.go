@@ -108,9 +108,11 @@ func TestDropoutPitfalls(t *testing.T) {
 		keep("permuted", nn.Dropout(b.Named("permuted"), b.Permute(b.Param("cube", ones, ir.F32, 12, 16, 10), 2, 0, 1), 0.5))
 		keep("rows", b.Mul(nn.Dropout(b.Named("rows"), b.Full(ir.F32, 1, 64), 0.5), b.Full(ir.F32, 1, 4, 64)))
 		for _, layer := range []string{"layer0", "layer1"} {
-			y, _ := nn.Recur(b.Named(layer), b.Full(ir.F32, 1, 1, 4, 512), nil, false, []*ir.Node{b.Full(ir.F32, 0, 1, 512)},
-				func(b *ir.Builder, _ []*ir.Node, x *ir.Node) []*ir.Node { return []*ir.Node{nn.Dropout(b, x, 0.5)} })
-			keep(layer, y)
+			loop := ir.Loop{Length: 4, Carries: []*ir.Node{b.Full(ir.F32, 1, 1, 512)}}
+			_, y := b.Named(layer).Scan(loop, func(b *ir.Builder, _ *ir.Node, h, _ []*ir.Node) (next, outputs []*ir.Node) {
+				return []*ir.Node{b.Apply(ir.OpAbs, h[0])}, []*ir.Node{nn.Dropout(b, h[0], 0.5)}
+			})
+			keep(layer, y[0])
 		}
 		b.Output(ir.LossOutput, loss)
 	}))

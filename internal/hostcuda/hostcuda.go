@@ -48,6 +48,7 @@ type program struct {
 	arena     []byte
 	memory    [][]byte // by buffer
 	faults    [2]int64
+	inPlace   map[int]map[*kernel.Buffer]bool // by kernel
 }
 
 func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, reversed bool) (p *program, err error) {
@@ -57,6 +58,7 @@ func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, rev
 		}
 	}
 	p = &program{plan: plan, functions: functions, reversed: reversed, memory: make([][]byte, len(plan.Buffers))}
+	p.inPlace = updatedInPlace(plan)
 	if p.library, err = build(source, functions); err != nil {
 		return nil, err
 	}
@@ -75,6 +77,22 @@ func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, rev
 		}
 	}
 	return p, nil
+}
+
+// updatedInPlace finds, for each kernel, the buffers that one stage both reads and writes.
+func updatedInPlace(plan *kernel.Plan) map[int]map[*kernel.Buffer]bool {
+	found := map[int]map[*kernel.Buffer]bool{}
+	for i, k := range plan.Kernels {
+		found[i] = map[*kernel.Buffer]bool{}
+		for _, s := range k.Stages() {
+			for _, v := range s.Outer() {
+				if slices.ContainsFunc(s.Stores, func(store kernel.Store) bool { return store.Buffer == v.Buffer }) {
+					found[i][v.Buffer] = true
+				}
+			}
+		}
+	}
+	return found
 }
 
 func (p *program) Free() error { return nil }
@@ -120,8 +138,8 @@ func (p *program) order() []int {
 // region and launch match the structs in machine.cc.
 type (
 	region struct {
-		start                                   *byte
-		bytes, elementBytes, writable, constant int
+		start                                            *byte
+		bytes, elementBytes, writable, constant, inPlace int
 	}
 	launch struct {
 		kernel                                                                         uintptr
@@ -139,7 +157,8 @@ func (p *program) launch(l kernel.Launch) error {
 	var regions []region
 	for _, b := range f.Buffers {
 		writable := b.Storage != kernel.Input && b.Storage != kernel.Constant
-		regions = append(regions, region{unsafe.SliceData(p.memory[b.ID]), b.Bytes(), b.DType.Size(), count(writable), count(b.Storage == kernel.Constant)})
+		regions = append(regions, region{unsafe.SliceData(p.memory[b.ID]), b.Bytes(), b.DType.Size(), count(writable),
+			count(b.Storage == kernel.Constant), count(p.inPlace[l.Kernel][b])})
 	}
 	if f.Faults { // with no element size, so that threads may race to report
 		regions = append(regions, region{start: (*byte)(unsafe.Pointer(&p.faults)), bytes: 16, writable: 1})
