@@ -30,11 +30,6 @@ func TestRandomGraphs(t *testing.T) {
 			bounds[name] = unit * (1e-4*scale + 50*distance(precise, want[ir.F32][name]))
 		}
 		on(t, r.configs(), func(d device) {
-			defer func() {
-				if d.Failed() && testing.Verbose() {
-					d.Log(graphs[dtype])
-				}
-			}()
 			compare(d.T, d.start(graphs[dtype], given[dtype]).run(steps), want[dtype], func(name string, _ float64) float64 { return bounds[name] })
 		})
 	})

@@ -55,6 +55,11 @@ func (d device) compile(g *ir.Graph, precision kernel.Precision) *kernel.Plan {
 	}
 	plan, err := passes.Compile(g, passes.Options{Target: target, Precision: precision, NoFuse: d.config.noFuse})
 	check(d.T, err)
+	d.Cleanup(func() {
+		if d.Failed() && testing.Verbose() {
+			d.Logf("\n%v\n%v", g, plan)
+		}
+	})
 	if *thoroughFlag && d.config.isHost() {
 		module, err := codegen.Generate(plan)
 		check(d.T, err)

@@ -82,9 +82,6 @@ func runExact(t *testing.T, r trial, tolerance tolerance, define func(e exactTri
 	want := evaluate(t, g, e.given, 2)
 	on(t, r.configs(), func(d device) {
 		compare(d.T, d.startAt(precision, g, e.given).run(2), want, tolerance)
-		if d.Failed() && testing.Verbose() {
-			d.Logf("at %v:\n%v", precision, g)
-		}
 	})
 }
 
