@@ -56,6 +56,12 @@ func TestDrawsAreBitIdentical(t *testing.T) {
 	want := tensors{
 		"plain": mask("plain", rows, columns), "ragged": mask("ragged", 1001), "product": mask("product", rows, columns),
 		"uniform": filled(ir.F32, ir.Shape{999}, func(i int) float64 { return float64(stream("uniform").Uniform(uint64(i))) }),
+		"padded": filled(ir.F32, ir.Shape{25}, func(i int) float64 {
+			if i < 5 {
+				return -1
+			}
+			return float64(stream("padded").Uniform(uint64(i - 5)))
+		}),
 		"shuffle": filled(ir.I64, ir.Shape{300}, func(i int) float64 { return float64(stream("shuffle").Shuffle(uint64(i), 300)) }),
 	}
 	given := tensors{
@@ -68,6 +74,7 @@ func TestDrawsAreBitIdentical(t *testing.T) {
 		b.Output("ragged", nn.Dropout(b.Named("ragged"), b.Full(ir.F32, 1, 1001), 0.75))
 		b.Output("product", nn.Dropout(b.Named("product"), nn.MatMul(b, x, b.Input("identity", ir.F32, columns, columns)), 0.75))
 		b.Output("uniform", b.Named("uniform").Uniform(999))
+		b.Output("padded", b.Pad(b.Named("padded").Uniform(20), 0, 5, 0, 0, -1))
 		b.Output("shuffle", b.Named("shuffle").Shuffle(300, b.Counter(ir.StepState)))
 	})
 	on(t, everywhere(), func(d device) { compare(d.T, d.start(g, given).run(1), want, exactly) })

@@ -114,10 +114,14 @@ func (b *builder) random(v *kernel.Value, args []register) register {
 		}
 		out := w.result(in)
 		for r := range rows {
-			if start := uint64(first.eval(&w.at)); draw.Kind == ir.DrawKeep {
-				set.Keep(unsafe.Slice(element[uint32](out, r*cols), cols), w.blocks, stream, start, draw.Threshold)
-			} else {
-				set.Uniform(unsafe.Slice(element[float32](out, r*cols), cols), w.blocks, stream, start)
+			start := first.eval(&w.at)
+			skip := max(0, -start) // under a pad or a concat, a run can begin before the first element
+			switch {
+			case skip >= cols:
+			case draw.Kind == ir.DrawKeep:
+				set.Keep(unsafe.Slice(element[uint32](out, r*cols+skip), cols-skip), w.blocks, stream, uint64(start+skip), draw.Threshold)
+			default:
+				set.Uniform(unsafe.Slice(element[float32](out, r*cols+skip), cols-skip), w.blocks, stream, uint64(start+skip))
 			}
 			w.at[row]++
 		}
