@@ -13,7 +13,7 @@ func (n *Node) SourceIndex(arg int, at []index.Expr) (from []index.Expr, guard i
 	from = slices.Clone(at)
 	switch n.Op {
 	case OpReshape:
-		from = index.Unflatten(index.Flatten(at, n.Shape), source)
+		from = index.Reshape(at, n.Shape, source)
 	case OpPermute:
 		for i, axis := range n.Axes {
 			from[axis] = at[i]

@@ -124,7 +124,12 @@ func reduceGradient(b *ir.Builder, n, grad, result, x *ir.Node) *ir.Node {
 		atZero := b.Where(b.Apply(ir.OpEq, count(isZero), b.Scalar(wide, 1)), rest, zero)
 		return b.Mul(grad, b.Where(isZero, atZero, b.Div(result, x)))
 	}
-	// Ties share evenly. A NaN result equals no element, so its whole row gets NaN, as in PyTorch.
-	hit := b.Apply(ir.OpEq, x, result)
-	return b.Mul(b.Cast(hit, x.DType), b.Cast(b.Div(b.Cast(grad, wide), count(hit)), x.DType))
+	// Ties share evenly. No element loses to a NaN result, and its whole row gets NaN, as in PyTorch.
+	order := []*ir.Node{x, result}
+	if n.Combine == ir.OpMin {
+		order = []*ir.Node{result, x}
+	}
+	hit := b.Apply(ir.OpNot, b.Apply(ir.OpLt, order...))
+	share := b.Where(b.Apply(ir.OpNe, result, result), result, b.Cast(b.Div(b.Cast(grad, wide), count(hit)), x.DType))
+	return b.Where(hit, share, b.Scalar(x.DType, 0))
 }

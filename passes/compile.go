@@ -35,6 +35,7 @@ var pipeline = []struct {
 }{
 	{"hoist", onGraph(hoistScans)},
 	{"simplify", onGraph(simplify)},
+	{"ones", sumWithProduct},
 	{"split", splitLongSums},
 	{"lower", lower},
 	{"fuse", fuseStages},

@@ -60,11 +60,12 @@ func measureStage(stage *kernel.Stage, room *int) workload {
 		}
 		seen[a.Buffer] = true
 		bytes := min(float64(a.Buffer.Bytes()), terms*float64(a.Buffer.DType.Size()))
-		if a.Index.Uses(kernel.Time) {
+		timed := a.Index.Uses(kernel.Time)
+		if timed {
 			bytes = min(bytes, points*float64(a.Buffer.DType.Size()))
 		}
 		w.bytes += bytes
-		if stage.Skeleton != kernel.Map && stage.RowsFor(a) == 1 {
+		if stage.Skeleton != kernel.Map && !timed && (*room > 0 || stage.RowsFor(a) == 1) {
 			w.common += bytes
 		}
 	}

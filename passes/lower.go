@@ -113,6 +113,23 @@ func axisVars(shape ir.Shape, name func(int) string, space *ir.Shape) []index.Ex
 	return coords
 }
 
+// copyParts is like copyStage, but gives each part of a concat a stage, which can join the one that makes the part.
+func (s *scope) copyParts(n *ir.Node, to *kernel.Buffer, place func(at []index.Expr) index.Expr) {
+	if n.Op != ir.OpConcat || s.stored[n.ID] {
+		s.add(s.copyStage(n, to, place))
+		return
+	}
+	start := 0
+	for _, part := range n.Args {
+		s.copyParts(part, to, func(at []index.Expr) index.Expr {
+			at = slices.Clone(at)
+			at[n.Axis] = at[n.Axis].Plus(start)
+			return place(at)
+		})
+		start += part.Shape[n.Axis]
+	}
+}
+
 // copyStage writes n to a buffer: densely, or at the addresses that place gives. It is nil if n is empty.
 func (s *scope) copyStage(n *ir.Node, to *kernel.Buffer, place func(at []index.Expr) index.Expr) *kernel.Stage {
 	if isEmpty(n) {

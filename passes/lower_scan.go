@@ -53,7 +53,7 @@ func (s *scope) lowerScan(n *ir.Node, results []*ir.Node) {
 	for _, result := range results {
 		out := scan.Body.Outputs[result.Start].Node
 		if result.Start >= scan.Carries {
-			body.add(body.copyStage(out, s.bufferFor(result), placeAt(out.Shape, position, scan.Length)))
+			body.copyParts(out, s.bufferFor(result), placeAt(out.Shape, position, scan.Length))
 			continue
 		}
 		d := s.newDraft()
@@ -84,8 +84,16 @@ func (s *scope) fuseBody(body *scope, carries []*kernel.Buffer) []*kernel.Stage 
 	for _, u := range body.units { // the two slots keep the carries out of the order within an iteration
 		u.writes = slices.DeleteFunc(u.writes, func(b *kernel.Buffer) bool { return slices.Contains(carries, b) })
 	}
+	units := s.fuse(link(body.units), func(b *kernel.Buffer) bool { return !private[b] })
+	for i, u := range units { // every stage lengthens the iteration, so a map that nothing waits for joins any other
+		for _, later := range slices.Backward(units[i+1:]) {
+			if !s.NoFuse && len(u.after) == 0 && !later.absorbed && later.soleStage().Skeleton == kernel.Map {
+				s.tryMerge(u, later)
+			}
+		}
+	}
 	var stages []*kernel.Stage
-	for _, u := range s.fuse(link(body.units), func(b *kernel.Buffer) bool { return !private[b] }) {
+	for _, u := range survivors(units) {
 		stages = append(stages, u.Stages()...)
 	}
 	return stages

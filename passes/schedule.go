@@ -73,8 +73,8 @@ func (c *compilation) appetiteOf(u *unit) appetite {
 	return light
 }
 
-// shareKernels groups a level's units, longest first. A light unit joins tiled ones only
-// if it is short, since few of its blocks fit a multiprocessor beside theirs.
+// shareKernels groups a level's units, longest first. A light unit joins tiled ones
+// or a loop only if it is short, since few of its blocks fit a multiprocessor beside theirs.
 func (c *compilation) shareKernels(level []*unit) [][]*unit {
 	slices.SortStableFunc(level, func(a, b *unit) int {
 		return cmp.Or(cmp.Compare(c.appetiteOf(b), c.appetiteOf(a)), cmp.Compare(b.load.aloneOps, a.load.aloneOps))
@@ -88,6 +88,9 @@ func (c *compilation) shareKernels(level []*unit) [][]*unit {
 			kind = tiled
 		}
 		at, ok := open[kind]
+		if joinsLoop := len(groups) > 0 && groups[0][0].loops() && !groups[0][0].unrolled && u.time(c.Target) < 1.5*launchTime; joinsLoop && kind == light {
+			at, ok = 0, true
+		}
 		if !ok || kind == exclusive || len(groups[at]) == mostKernelTasks || buffers[at]+count > mostKernelBuffers {
 			at = len(groups)
 			groups, buffers, open[kind] = append(groups, nil), append(buffers, 0), at

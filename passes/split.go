@@ -37,7 +37,7 @@ func reduceParts(n *ir.Node, processors int) int {
 	if last := len(x) - 1; n.Shape[last] > 1 {
 		blocks = ceilDiv(blocks, 16) // neighbouring columns share a block
 	}
-	if blocks >= 2*processors || x.Len()/blocks <= perBlock {
+	if blocks >= 2*processors || x.Len()/blocks <= perBlock || len(x)+2 > ir.MaxRank {
 		return 1
 	}
 	return min(x.Len()/blocks/(perBlock/8), 8*processors/blocks)
@@ -65,14 +65,16 @@ func dotParts(n *ir.Node, processors int) int {
 	const shortest, longest = 256, 2048 // depth of one part
 	batch, rows, cols, depth := dotSizes(n)
 	tiles := batch * ceilDiv(rows, 64) * ceilDiv(cols, 64)
-	if depth < longest || 2*tiles > processors || len(n.Shape)+2 > ir.MaxRank {
+	if depth < longest || 2*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
 		return 1
 	}
 	waves := min(8, max(1, depth*tiles/processors/longest))
 	return min(depth/shortest, waves*processors/tiles)
 }
 
-// inParts returns x as [parts, kept axes..., run], where the runs go through the summed axes and end in fill.
+// inParts returns x as [parts, kept axes..., run], where the runs go through the summed axes and
+// end in fill. Where it can, it keeps each run within one element of the first summed axis,
+// which spares the kernel a division for each term.
 func inParts(b *ir.Builder, x *ir.Node, summed []int, parts int, fill ir.Scalar) *ir.Node {
 	var kept, shape []int
 	for axis, extent := range x.Shape {
@@ -80,16 +82,20 @@ func inParts(b *ir.Builder, x *ir.Node, summed []int, parts int, fill ir.Scalar)
 			kept, shape = append(kept, axis), append(shape, extent)
 		}
 	}
-	depth := x.Shape.Len() / ir.Shape(shape).Len()
+	lead, depth := 1, x.Shape.Len()/ir.Shape(shape).Len()
+	if first := x.Shape[summed[0]]; 3*first <= parts {
+		lead, depth, parts = first, depth/first, parts/first
+	}
 	run := ceilDiv(ceilDiv(depth, parts), 64) * 64
 	parts = ceilDiv(depth, run)
-	x = b.Reshape(b.Permute(x, slices.Concat(kept, summed)...), append(slices.Clone(shape), depth)...)
-	x = b.Emit(ir.OpPad, ir.Type{DType: x.DType, Shape: append(slices.Clone(shape), parts*run)}, ir.Attrs{Axis: len(shape), Step: 1, Value: fill}, x)
+	with := func(extents ...int) ir.Shape { return slices.Concat(shape, extents) }
+	x = b.Reshape(b.Permute(x, slices.Concat(kept, summed)...), with(lead, depth)...)
+	x = b.Emit(ir.OpPad, ir.Type{DType: x.DType, Shape: with(lead, parts*run)}, ir.Attrs{Axis: len(shape) + 1, Step: 1, Value: fill}, x)
 	order := []int{len(kept)}
 	for axis := range kept {
 		order = append(order, axis)
 	}
-	return b.Permute(b.Reshape(x, append(shape, parts, run)...), append(order, len(kept)+1)...)
+	return b.Permute(b.Reshape(x, with(lead*parts, run)...), append(order, len(kept)+1)...)
 }
 
 func splitReduce(b *ir.Builder, n, x *ir.Node, parts int) *ir.Node {

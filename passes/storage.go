@@ -17,7 +17,7 @@ const (
 
 // Costs, in instructions for each element, up to which a value is computed again rather than read.
 const (
-	repeatedCost = 4  // for a value that is broadcast, or read in a loop
+	repeatedCost = 4  // for a value that is broadcast
 	sharedCost   = 8  // for a value with several users
 	uncachedCost = 96 // the same, for a value too large for the cache
 
@@ -28,7 +28,7 @@ const (
 type usage struct {
 	count    int
 	repeated bool // each element is read many times
-	tiled    bool // a product reads it once for each tile, and copies fastest from plain memory
+	tiled    bool // a product or a loop reads it, and does so fastest from plain memory
 }
 
 // storageChoice decides which nodes get a buffer. Every other node is computed inside its users.
@@ -91,7 +91,9 @@ func usages(g *ir.Graph) []usage {
 				by = use[n.ID]
 				by.count = max(by.count, 1)
 				by.repeated = by.repeated || n.Op == ir.OpBroadcast || n.Op == ir.OpWindow && n.Shape.Len() > arg.Shape.Len()
-			case n.Op == ir.OpScan || n.Op == ir.OpRandom || n.Op == ir.OpScatterAdd && side == 1:
+			case n.Op == ir.OpScan:
+				by.tiled = true
+			case n.Op == ir.OpRandom || n.Op == ir.OpScatterAdd && side == 1:
 				by.repeated = true
 			case n.Op == ir.OpDot:
 				by.tiled = !streamsOnce(n, side)

@@ -145,6 +145,8 @@ func indexType(k *kernel.Kernel) string {
 	return "i64"
 }
 
+func (e *emitter) unsigned() string { return map[string]string{"int": "u32", "i64": "u64"}[e.index] }
+
 // reach bounds every partial sum in e.
 func reach(e index.Expr) int {
 	sum, inner := max(e.Offset, -e.Offset), 0

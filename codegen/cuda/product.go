@@ -77,10 +77,14 @@ func (e *emitter) accessTo(x matrices, side int, dtype ir.DType) access {
 	})
 	a.copied = operand.Kind == kernel.Load && len(operand.Args) == 0 && operand.DType == dtype && e.plan.Target.Arch >= 80
 	for _, v := range kernel.Order(e.operandAt(x, side, a)) {
-		if v.Kind == kernel.Apply {
+		switch {
+		case v.Kind == kernel.Apply:
 			a.cost += v.Cost() * a.width
-		} else {
-			a.cost += v.Cost()
+		case v.Index.Uses("k"):
+			a.cost += 2
+			a.divisions = max(a.divisions, v.Index.Divisions())
+		case v.Kind == kernel.Load:
+			a.lineLoads++
 		}
 	}
 	return a
@@ -159,18 +163,18 @@ func (e *emitter) fetch(x matrices, p problem, t tiling, side int) {
 	a, name := p.access[side], lineVars[side]
 	lineWidth, depthWidth := a.widths()
 	lines, depth := t.lines(side)/lineWidth, t.depth/depthWidth
-	rounds := ceilDiv(lines*depth, threads)
-	line, step := fmt.Sprintf("item / %d", depth), fmt.Sprintf("item %% %d", depth)
+	deal := t.dealing(p, side)
+	rounds := deal.rounds()
+	step, line, inPanel := deal.spell("round")
 	if !a.alongDepth {
-		line, step = fmt.Sprintf("item %% %d", lines), fmt.Sprintf("item / %d", lines)
+		step, line = line, step
 	}
 	position := fmt.Sprintf("slab * %d + step", depth)
 	inDepth := below(position, t.slabs(p)*depth, p.depth/depthWidth)
-	inPanel := below(nthItem("round", rounds), rounds*threads, lines*depth)
 	to := fmt.Sprintf("panels + buffer * (A::size + B::size) + %s::at(line * %d, step * %d)", [2]string{"A", "A::size + B"}[side], lineWidth, depthWidth)
 	locate := func() {
 		e.loop("int", "round", rounds, rounds)
-		e.line("const int item = %s, line = %s, step = %s;", clamped(nthItem("round", rounds), rounds*threads, lines*depth), line, step)
+		e.line("const int line = %s, step = %s;", line, step)
 		at := fmt.Sprintf("first_%s / %d + line", name, lineWidth)
 		e.line("const %s %s = %s;", e.index, name, clamped(at, t.tiles(p)[side]*lines, p.lines[side]/lineWidth))
 	}
@@ -213,21 +217,27 @@ func (e *emitter) epilogue(x matrices, p problem, t tiling) {
 		return p.lines[1]%width == 0 && t.lines(0)*t.lines(1) > threads*width/2 && allVectorStores(storesFor(width), width)
 	})
 	rows, cols := t.lines(0), t.lines(1)/width
-	most := max(1, min(8, 600/(width*len(x.Outer()))))
-	passes := ceilDiv(rows*cols, most*threads)
-	rounds := ceilDiv(rows*cols, passes*threads)
-	reach, tiles := passes*rounds*threads, t.tiles(p)
+	most := max(1, min(32/width, 600/(width*len(x.Outer()))))
+	deal, tiles := dealOut(cols, rows, threads), t.tiles(p)
+	rounds := min(most, deal.rounds())
+	for deal.rounds()%rounds != 0 {
+		rounds--
+	}
+	passes, turn := deal.rounds()/rounds, "pass"
+	if rounds > 1 {
+		turn = fmt.Sprintf("(pass * %d + round)", rounds)
+	}
+	col, row, inTile := deal.spell(turn)
 	firstN := fmt.Sprintf("first_n / %d", width)
 	e.loop("int", "pass", passes, 1)
 	e.storePoints(points{
 		stores: storesFor(width), width: width, rounds: rounds,
 		locate: func() {
-			e.line("const int item = pass * %d + %s;", rounds*threads, nthItem("round", rounds))
-			e.line("const int row = %s, col = item %% %d;", clamped(fmt.Sprintf("item / %d", cols), ceilDiv(reach, cols), rows), cols)
+			e.line("const int row = %s, col = %s;", row, col)
 			e.line("const %s m = %s, n = %s;", e.index,
 				clamped("first_m + row", tiles[0]*rows, p.lines[0]), clamped(firstN+" + col", tiles[1]*cols, p.lines[1]/width))
 		},
-		inside: allOf(below("item", reach, rows*cols), below("first_m + row", tiles[0]*rows, p.lines[0]), below(firstN+" + col", tiles[1]*cols, p.lines[1]/width)),
+		inside: allOf(inTile, below("first_m + row", tiles[0]*rows, p.lines[0]), below(firstN+" + col", tiles[1]*cols, p.lines[1]/width)),
 		prepare: func() {
 			e.line("const auto sum = sum_slices<%d, %d, %d>(panels + (m - first_m) * %d + (n * %[1]d - first_n));", width, t.slices(), rows*t.resultStride(), t.resultStride())
 		},

@@ -216,7 +216,9 @@ func (e *emitter) accumulate(r reduction) {
 		last := r.skew.Plus(r.Reduced.Len() - 1)
 		e.line("const %s last = (%v) / %d;", e.index, last, r.width)
 		e.line("const %s k = minimum<%[1]s>(%s, last);", e.index, step)
-		counts, only = "", allOf(step+" <= last", fmt.Sprintf("%v >= 0 && %[1]v < %d", r.term(), r.Reduced.Len()))
+		e.line("const %s first = %s <= last ? %v : %d;", e.index, step, r.term().Sub(index.Var(lane, r.width)), r.Reduced.Len())
+		only = fmt.Sprintf("%s(first + lane) < %d", e.unsigned(), r.Reduced.Len())
+		counts = only
 	} else {
 		e.line("const %s k = %s;", e.index, clamped(step, turns*r.team, r.steps()))
 	}

@@ -25,6 +25,8 @@ type access struct {
 	width      int
 	copied     bool // asynchronously, with no register on the way
 	cost       int  // instructions for each vector
+	divisions  int  // in its address
+	lineLoads  int  // other loads, which stay the same along a line
 }
 
 func (a access) widths() (line, depth int) {
@@ -76,6 +78,20 @@ func (t tiling) panelStride(p problem, side int) int {
 	return t.lines(side)
 }
 
+// dealing returns how the threads share a slab of an operand. Where there are
+// loads to save by it, a thread keeps to one line.
+func (t tiling) dealing(p problem, side int) dealing {
+	a := p.access[side]
+	if !a.alongDepth {
+		return dealOut(t.lines(side)/a.width, t.depth, threads)
+	}
+	most := threads
+	if a.lineLoads > 0 {
+		most = max(8, threads/ceilPowerOfTwo(t.lines(side)))
+	}
+	return dealOut(t.depth/a.width, t.lines(side), most)
+}
+
 func (t tiling) resultStride() int { return oddMultiple(t.lines(1), t.lanes[1]) }
 
 func (t tiling) slabBytes(p problem) int {
@@ -102,11 +118,11 @@ func (t tiling) registers(p problem) int {
 		count = words * (4*t.each[0]*t.each[1] + 6*t.each[0] + 3*t.each[1])
 	}
 	for side, a := range p.access {
-		perVector := 2
+		perVector := 1
 		if !a.copied {
 			perVector += words * a.width
 		}
-		count += perVector * ceilDiv(t.lines(side)*t.depth/a.width, threads)
+		count += perVector*t.dealing(p, side).rounds() + a.lineLoads
 	}
 	return count + 24
 }
@@ -134,8 +150,9 @@ func (t tiling) cycles(p problem, target kernel.Target) float64 {
 	}
 	traffic := 0.0
 	for side, a := range p.access {
-		vectors := float64(roundUp(t.lines(side)*t.depth/a.width, threads)) / float64(t.depth)
-		issue += vectors * float64(a.cost+4) / 128
+		deal := t.dealing(p, side)
+		vectors := float64(deal.rounds()*threads) / float64(t.depth)
+		issue += vectors * (float64(a.cost+3) + 3*float64(a.divisions)*deal.freshAddresses()) / 128
 		shared += vectors * max(1, float64(a.width)*size/4) / 32
 		run := map[bool]int{true: t.depth, false: t.lines(side)}[a.alongDepth] * p.dtype.Size()
 		traffic += float64(t.lines(side)) * size / cacheBytes * float64(roundUp(run, 32)+16) / float64(run)

@@ -45,7 +45,7 @@ func isVectorLoad(v *kernel.Value, width int) bool {
 type evaluation struct {
 	width       int
 	reduced     func(number int) string // spells the current lane of a reduction's result
-	only        string                  // if not empty, the condition under which a lane is computed
+	only        string                  // if not empty, only the lanes for which it holds may touch memory, and only theirs are of use
 	aheadRounds int                     // if not 0, sequences may be read an iteration early, in this many rounds
 
 	*emitter
@@ -59,9 +59,15 @@ type evaluation struct {
 func (e *emitter) evaluate(roots []*kernel.Value, ev evaluation, use func(names []string)) {
 	ev.emitter, ev.named, ev.varies, ev.blocks = e, map[*kernel.Value]string{}, map[*kernel.Value]bool{}, map[*kernel.Value]string{}
 	width, only := ev.width, ev.only
+	roots = e.withLazyDraws(roots)
 	order := kernel.Order(roots...)
 	for _, v := range order {
 		ev.hoist(v)
+	}
+	if unsafe := slices.ContainsFunc(order, func(v *kernel.Value) bool {
+		return ev.named[v] == "" && (v.Kind == kernel.Load || v.Kind == kernel.Checked || v.Draw.Kind == ir.DrawShuffle)
+	}); !unsafe {
+		only = ""
 	}
 	if width > 1 {
 		e.loop("int", lane, width, width)
@@ -189,8 +195,11 @@ func (ev *evaluation) stream(v *kernel.Value) string {
 }
 
 func (ev *evaluation) randomBlock(v *kernel.Value) string {
-	unsigned := map[string]string{"int": "u32", "i64": "u64"}[ev.index]
-	return fmt.Sprintf("%s.block(%s(%v))", ev.stream(v), unsigned, v.Index.Div(drawsPerBlock(v)))
+	method := "block"
+	if len(v.Args) > 3 {
+		method = "block<1>"
+	}
+	return fmt.Sprintf("%s.%s(%s(%v))", ev.stream(v), method, ev.unsigned(), v.Index.Div(drawsPerBlock(v)))
 }
 
 func (ev *evaluation) draw(v *kernel.Value) string {
@@ -202,7 +211,7 @@ func (ev *evaluation) draw(v *kernel.Value) string {
 		bits = ev.randomBlock(v)
 	}
 	if v.Draw.Kind == ir.DrawKeep {
-		return fmt.Sprintf("keeps(%s, %v, %d)", bits, within, v.Draw.Threshold)
+		return allOf(append(ev.namesOf(v.Args[3:]), fmt.Sprintf("keeps(%s, %v, %d)", bits, within, v.Draw.Threshold))...)
 	}
 	return fmt.Sprintf("uniform(%s, %v)", bits, within)
 }

@@ -33,6 +33,30 @@ func Unflatten(position Expr, shape []int) []Expr {
 	return coords
 }
 
+// Reshape returns the coordinates in shape `to` of the element at coords in shape `from`. It takes
+// each run of axes that the shapes share apart, so that a coordinate out of range disturbs no other run.
+func Reshape(coords []Expr, from, to []int) []Expr {
+	out := make([]Expr, 0, len(to))
+	for len(to) > 0 {
+		i, j, taken, given := 0, 1, 1, to[0]
+		for taken != given {
+			switch {
+			case taken < given && i < len(from):
+				taken *= from[i]
+				i++
+			case j < len(to):
+				given *= to[j]
+				j++
+			default: // no elements
+				given = taken
+			}
+		}
+		out = append(out, Unflatten(Flatten(coords[:i], from[:i]), to[:j])...)
+		coords, from, to = coords[i:], from[i:], to[j:]
+	}
+	return out
+}
+
 // Bound is the condition 0 <= Expr < Limit.
 type Bound struct {
 	Expr  Expr

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"slices"
 
 	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/ir"
@@ -16,7 +17,7 @@ type valueKey struct {
 	kind           Kind
 	dtype          ir.DType
 	op             ir.Op
-	args           [3]*Value
+	args           [4]*Value
 	bits           uint64
 	buffer         *Buffer
 	index, guard   string
@@ -42,7 +43,7 @@ func (p *Pool) Cast(v *Value, dtype ir.DType) *Value {
 	return p.Apply(ir.OpCast, dtype, v)
 }
 
-// Make returns the shared copy of v, or a simpler value where a guard is already decided.
+// Make returns the shared copy of v, or a simpler value where its guard or operands decide it.
 func (p *Pool) Make(v Value) *Value {
 	switch {
 	case v.Kind == InBounds && len(v.Guard) == 0:
@@ -51,8 +52,11 @@ func (p *Pool) Make(v Value) *Value {
 		return p.Literal(v.DType, ir.Scalar{})
 	case v.Kind == Apply && v.Op == ir.OpWhere && v.Args[0].Kind == Literal:
 		return v.Args[2-v.Args[0].Scalar.I]
-	case v.Kind == Apply && v.Op == ir.OpWhere && zeroOutside(v.Args[0], v.Args[1], v.Args[2]):
+	case v.Kind == Apply && v.Op == ir.OpWhere && (v.Args[1] == v.Args[2] || zeroOutside(v.Args[0], v.Args[1], v.Args[2])):
 		return v.Args[1]
+	case v.Kind == Apply && !slices.ContainsFunc(v.Args, func(arg *Value) bool { return arg.Kind != Literal }):
+		first, last := v.Args[0], v.Args[len(v.Args)-1]
+		return p.Literal(v.DType, v.Op.Eval(v.DType, last.DType, first.Scalar, last.Scalar))
 	}
 	key := valueKey{kind: v.Kind, dtype: v.DType, op: v.Op, bits: math.Float64bits(v.Scalar.F) ^ uint64(v.Scalar.I),
 		buffer: v.Buffer, stride: v.Stride, number: v.Number, draw: v.Draw}
