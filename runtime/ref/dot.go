@@ -70,6 +70,8 @@ func multiply[Total float64 | int64, T float32 | float64 | int64](p product, out
 }
 
 // multiplyTile converts each product, which forbids Go to fuse it with the addition on some processors.
+//
+//nolint:unconvert
 func multiplyTile[Total float64 | int64, T float32 | float64 | int64](x0, x1, y0, y1, y2, y3 []T) [2][4]Total {
 	var a0, a1, a2, a3, b0, b1, b2, b3 Total
 	x1, y0, y1, y2, y3 = x1[:len(x0)], y0[:len(x0)], y1[:len(x0)], y2[:len(x0)], y3[:len(x0)]
