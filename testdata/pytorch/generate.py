@@ -95,7 +95,9 @@ class Case:
             {"name": "loss", "op": "sum", "inputs": ["sines"]},
         ]
         lists = {"inputs": leaves(self.inputs), "params": leaves(self.params), "nodes": self.nodes + loss}
-        lines = [f'  "{key}": [' + ",".join(f"\n    {json.dumps(item)}" for item in items) + "\n  ]" for key, items in lists.items() if items]
+        lines = [
+            f'  "{key}": [' + ",".join(f"\n    {json.dumps(item)}" for item in items) + "\n  ]" for key, items in lists.items() if items
+        ]
         train = {"loss": "loss", "optimizer": {"kind": "sgd", "lr": self.rate}}
         return ",\n".join(['{\n  "nnc": 1', *lines, f'  "outputs": {json.dumps(list(outputs))}', f'  "train": {json.dumps(train)}\n}}\n'])
 
@@ -152,7 +154,8 @@ def views_and_reductions() -> Case:
     c.op("concat", lambda *parts: torch.cat(parts, 1), normal(2, 3), normal(2, 1), normal(2, 2), axis=1)
     c.op("pad", lambda x: F.pad(x, (0, 0, 1, 2), value=0.5), normal(2, 3), axis=0, before=1, after=2, value=0.5)
     c.op("gather", lambda x, at: x[:, at], normal(2, 5, 3), torch.tensor([[4, 0], [-1, 2]]), axis=1)
-    for name, twin in {"sum": Tensor.sum, "mean": Tensor.mean, "max": Tensor.amax, "min": Tensor.amin}.items():
+    for name, method in {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}.items():
+        twin = getattr(Tensor, method)
         c.op(name, twin, normal(3, 4).round())
         c.op(name, partial(twin, dim=(0, 2), keepdim=True), normal(3, 2, 4).round(), axes=[0, -1], keepdims=True)
     c.op("argmax", partial(torch.argmax, dim=1), normal(4, 6, 2).round(), axis=1)
@@ -170,7 +173,12 @@ def losses() -> Case:
     c.op("cross_entropy", F.cross_entropy, normal(4), torch.tensor(2))
     c.op("cross_entropy", F.cross_entropy, normal(3, 4), torch.randn(3, 4).softmax(1).double())
     c.op("mse_loss", F.mse_loss, normal(3, 4), normal(3, 4))
-    c.op("binary_cross_entropy_with_logits", F.binary_cross_entropy_with_logits, torch.tensor([-4.0, -1, 0, 2, 30]).double(), torch.rand(5).double())
+    c.op(
+        "binary_cross_entropy_with_logits",
+        F.binary_cross_entropy_with_logits,
+        torch.tensor([-4.0, -1, 0, 2, 30]).double(),
+        torch.rand(5).double(),
+    )
     return c
 
 
@@ -184,7 +192,11 @@ def convolutions() -> Case:
     ]
     for attrs in convs:
         c.op("conv2d", nn.Conv2d(4, **attrs), normal(2, 4, 6, 7), **attrs)
-    pools: list[dict[str, Any]] = [{"kernel_size": 2}, {"kernel_size": 3, "stride": 2, "padding": 1}, {"kernel_size": [2, 3], "stride": [3, 1]}]
+    pools: list[dict[str, Any]] = [
+        {"kernel_size": 2},
+        {"kernel_size": 3, "stride": 2, "padding": 1},
+        {"kernel_size": [2, 3], "stride": [3, 1]},
+    ]
     for attrs in pools:
         c.op("max_pool2d", nn.MaxPool2d(**attrs), normal(2, 2, 7, 6).round(), **attrs)
         c.op("avg_pool2d", nn.AvgPool2d(**attrs), normal(2, 2, 7, 6), **attrs)
