@@ -207,7 +207,7 @@ def convolutions() -> Case:
 class SelfAttention(nn.MultiheadAttention):
     causal = False
 
-    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override, unused-ignore]
         later = torch.ones(x.shape[1], x.shape[1]).triu(1).bool() if self.causal else None
         return super().forward(x, x, x, attn_mask=later)[0]
 
