@@ -26,16 +26,17 @@ func (s *Set) Copy(dst, src Matrix, rows, cols, size int) {
 	}
 	switch {
 	case cols < 8:
+	case dst.Col == 1 && src.Col == 1 && s.copyRows != nil && cols*size >= 32:
+		s.copyRows(dst.Data, dst.Row*size, src.Data, src.Row*size, rows, cols*size)
+		return
 	case dst.Col == 1 && src.Col == 1:
 		for r := range rows {
 			copy(unsafe.Slice((*byte)(dst.from(r, 0, size).Data), cols*size), unsafe.Slice((*byte)(src.from(r, 0, size).Data), cols*size))
 		}
 		return
-	case size != 4 || s.fill == nil:
+	case size != 4 || s.fillRows == nil:
 	case dst.Col == 1 && src.Col == 0:
-		for r := range rows {
-			s.fill(dst.from(r, 0, 4).Data, cols, *(*uint32)(src.from(r, 0, 4).Data))
-		}
+		s.fillRows(dst.Data, 4*dst.Row, src.Data, 4*src.Row, rows, 4*cols)
 		return
 	case rows >= 8 && dst.Col == 1 && src.Row == 1:
 		s.copyTransposed(dst, src, rows, cols)

@@ -128,6 +128,45 @@ func not32AVX2(dst, a, b, c pointer, n, scalars int)
 func addInt64AVX2(dst, a, b, c pointer, n, scalars int)
 
 //go:noescape
+func widenAVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func narrowAVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func where64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func unpackAVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func packAVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func eqf64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func nef64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func ltf64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func lef64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func eqi64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func nei64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func lti64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
+func lei64AVX2(dst, a, b, c pointer, n, scalars int)
+
+//go:noescape
 func foldAdd32AVX2(acc, x pointer, n int)
 
 //go:noescape
@@ -308,7 +347,10 @@ func dotsF32AVX2(k int, a, b pointer, bRow int, c pointer, add int)
 func dotsF64AVX2(k int, a, b pointer, bRow int, c pointer, add int)
 
 //go:noescape
-func fillAVX2(dst pointer, n int, value uint32)
+func copyRowsAVX2(dst pointer, dstBytes int, src pointer, srcBytes, rows, bytes int)
+
+//go:noescape
+func fillRowsAVX2(dst pointer, dstBytes int, src pointer, srcBytes, rows, bytes int)
 
 //go:noescape
 func transposeAVX2(dst pointer, dstBytes int, src pointer, srcBytes, squares int)
@@ -364,6 +406,23 @@ var avx2Kernels = map[string]Kernel{
 	"max.mask":    or32AVX2,
 	"not.mask":    not32AVX2,
 	"add.i64":     addInt64AVX2,
+}
+
+var avx2Mixed = map[string]mixed{
+	"f64.f32":     {widenAVX2, 8, [3]int{4}},
+	"f32.f64":     {narrowAVX2, 4, [3]int{8}},
+	"where.f64":   {where64AVX2, 8, [3]int{4, 8, 8}},
+	"where.i64":   {where64AVX2, 8, [3]int{4, 8, 8}},
+	"unpack.mask": {unpackAVX2, 4, [3]int{1}},
+	"pack.mask":   {packAVX2, 1, [3]int{4}},
+	"eq.f64":      {eqf64AVX2, 4, [3]int{8, 8}},
+	"ne.f64":      {nef64AVX2, 4, [3]int{8, 8}},
+	"lt.f64":      {ltf64AVX2, 4, [3]int{8, 8}},
+	"le.f64":      {lef64AVX2, 4, [3]int{8, 8}},
+	"eq.i64":      {eqi64AVX2, 4, [3]int{8, 8}},
+	"ne.i64":      {nei64AVX2, 4, [3]int{8, 8}},
+	"lt.i64":      {lti64AVX2, 4, [3]int{8, 8}},
+	"le.i64":      {lei64AVX2, 4, [3]int{8, 8}},
 }
 
 var avx2Folds = map[string]Fold{

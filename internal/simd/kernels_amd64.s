@@ -9,23 +9,26 @@
 TEXT ·add32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VADDPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -38,8 +41,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VADDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -58,23 +61,26 @@ GLOBL constant0<>(SB), RODATA|NOPTR, $32
 TEXT ·sub32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VSUBPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -87,8 +93,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VSUBPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -101,23 +107,26 @@ done:
 TEXT ·mul32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VMULPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -130,8 +139,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -144,23 +153,26 @@ done:
 TEXT ·div32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VDIVPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -173,8 +185,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -187,23 +199,26 @@ done:
 TEXT ·max32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VMAXPS  Y1, Y0, Y2
 	VMAXPS  Y0, Y1, Y3
 	VANDPS  Y3, Y2, Y2
@@ -220,8 +235,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VMAXPS       Y2, Y1, Y3
 	VMAXPS       Y1, Y2, Y4
 	VANDPS       Y4, Y3, Y3
@@ -238,23 +253,26 @@ done:
 TEXT ·min32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VMINPS  Y1, Y0, Y2
 	VMINPS  Y0, Y1, Y0
 	VORPS   Y0, Y2, Y0
@@ -269,8 +287,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VMINPS       Y2, Y1, Y3
 	VMINPS       Y1, Y2, Y1
 	VORPS        Y1, Y3, Y1
@@ -285,17 +303,18 @@ done:
 TEXT ·neg32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VXORPS  constant1<>+0(SB), Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -308,7 +327,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VXORPS       constant1<>+0(SB), Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -327,17 +346,18 @@ GLOBL constant1<>(SB), RODATA|NOPTR, $32
 TEXT ·abs32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VMOVUPS constant1<>+0(SB), Y1
 	VANDNPS Y0, Y1, Y0
 	VMOVUPS Y0, (AX)
@@ -351,7 +371,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VMOVUPS      constant1<>+0(SB), Y2
 	VANDNPS      Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
@@ -365,17 +385,18 @@ done:
 TEXT ·sqrt32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VSQRTPS Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -388,7 +409,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VSQRTPS      Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -401,17 +422,18 @@ done:
 TEXT ·relu32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VXORPS  Y1, Y1, Y1
 	VMAXPS  Y0, Y1, Y0
 	VXORPS  Y1, Y1, Y1
@@ -427,7 +449,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VMAXPS       Y1, Y2, Y1
 	VXORPS       Y2, Y2, Y2
@@ -443,17 +465,18 @@ done:
 TEXT ·round32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS  (BX), Y0
-	ADDQ     DX, BX
+	VMOVUPS  (DX), Y0
+	ADDQ     BX, DX
 	VROUNDPS $0x08, Y0, Y0
 	VMOVUPS  Y0, (AX)
 	ADDQ     $0x20, AX
@@ -466,7 +489,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VROUNDPS     $0x08, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -479,17 +502,18 @@ done:
 TEXT ·floor32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS  (BX), Y0
-	ADDQ     DX, BX
+	VMOVUPS  (DX), Y0
+	ADDQ     BX, DX
 	VROUNDPS $0x09, Y0, Y0
 	VMOVUPS  Y0, (AX)
 	ADDQ     $0x20, AX
@@ -502,7 +526,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VROUNDPS     $0x09, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -515,17 +539,18 @@ done:
 TEXT ·ceil32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS  (BX), Y0
-	ADDQ     DX, BX
+	VMOVUPS  (DX), Y0
+	ADDQ     BX, DX
 	VROUNDPS $0x0a, Y0, Y0
 	VMOVUPS  Y0, (AX)
 	ADDQ     $0x20, AX
@@ -538,7 +563,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VROUNDPS     $0x0a, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -551,23 +576,26 @@ done:
 TEXT ·eq32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VCMPPS  $0x00, Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -580,8 +608,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VCMPPS       $0x00, Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -594,23 +622,26 @@ done:
 TEXT ·ne32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VCMPPS  $0x04, Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -623,8 +654,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VCMPPS       $0x04, Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -637,23 +668,26 @@ done:
 TEXT ·lt32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VCMPPS  $0x11, Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -666,8 +700,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VCMPPS       $0x11, Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -680,23 +714,26 @@ done:
 TEXT ·le32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VCMPPS  $0x12, Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -709,8 +746,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VCMPPS       $0x12, Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -723,17 +760,18 @@ done:
 TEXT ·rsqrt32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VMOVUPS constant2<>+0(SB), Y1
 	VSQRTPS Y0, Y0
 	VDIVPS  Y0, Y1, Y0
@@ -748,7 +786,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VMOVUPS      constant2<>+0(SB), Y2
 	VSQRTPS      Y1, Y1
 	VDIVPS       Y1, Y2, Y1
@@ -769,17 +807,18 @@ GLOBL constant2<>(SB), RODATA|NOPTR, $32
 TEXT ·exp32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS      (BX), Y0
-	ADDQ         DX, BX
+	VMOVUPS      (DX), Y0
+	ADDQ         BX, DX
 	VMOVUPS      constant3<>+0(SB), Y1
 	VMINPS       Y0, Y1, Y0
 	VMOVUPS      constant4<>+0(SB), Y1
@@ -818,7 +857,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VMOVUPS      constant3<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
 	VMOVUPS      constant4<>+0(SB), Y2
@@ -917,17 +956,18 @@ GLOBL constant12<>(SB), RODATA|NOPTR, $32
 TEXT ·log32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS     (BX), Y0
-	ADDQ        DX, BX
+	VMOVUPS     (DX), Y0
+	ADDQ        BX, DX
 	VCMPPS      $0x11, constant13<>+0(SB), Y0, Y1
 	VMULPS      constant14<>+0(SB), Y0, Y2
 	VBLENDVPS   Y1, Y2, Y0, Y2
@@ -970,7 +1010,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VCMPPS       $0x11, constant13<>+0(SB), Y1, Y2
 	VMULPS       constant14<>+0(SB), Y1, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y3
@@ -1079,17 +1119,18 @@ GLOBL constant23<>(SB), RODATA|NOPTR, $32
 TEXT ·tanh32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS      (BX), Y0
-	ADDQ         DX, BX
+	VMOVUPS      (DX), Y0
+	ADDQ         BX, DX
 	VMOVUPS      constant1<>+0(SB), Y1
 	VANDNPS      Y0, Y1, Y1
 	VMOVUPS      constant24<>+0(SB), Y2
@@ -1129,7 +1170,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VMOVUPS      constant1<>+0(SB), Y2
 	VANDNPS      Y1, Y2, Y2
 	VMOVUPS      constant24<>+0(SB), Y3
@@ -1175,17 +1216,18 @@ GLOBL constant24<>(SB), RODATA|NOPTR, $32
 TEXT ·erf32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS      (BX), Y0
-	ADDQ         DX, BX
+	VMOVUPS      (DX), Y0
+	ADDQ         BX, DX
 	VMOVUPS      constant1<>+0(SB), Y1
 	VANDNPS      Y0, Y1, Y1
 	VMOVUPS      constant25<>+0(SB), Y2
@@ -1246,7 +1288,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VMOVUPS      constant1<>+0(SB), Y2
 	VANDNPS      Y1, Y2, Y2
 	VMOVUPS      constant25<>+0(SB), Y3
@@ -1415,17 +1457,18 @@ GLOBL constant42<>(SB), RODATA|NOPTR, $32
 TEXT ·sigmoid32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS      (BX), Y0
-	ADDQ         DX, BX
+	VMOVUPS      (DX), Y0
+	ADDQ         BX, DX
 	VMOVUPS      constant2<>+0(SB), Y1
 	VXORPS       constant1<>+0(SB), Y0, Y0
 	VMOVUPS      constant3<>+0(SB), Y2
@@ -1468,7 +1511,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VMOVUPS      constant2<>+0(SB), Y2
 	VXORPS       constant1<>+0(SB), Y1, Y1
 	VMOVUPS      constant3<>+0(SB), Y3
@@ -1511,24 +1554,27 @@ done:
 TEXT ·add64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VADDPD  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -1541,8 +1587,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VADDPD       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -1555,24 +1601,27 @@ done:
 TEXT ·sub64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VSUBPD  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -1585,8 +1634,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VSUBPD       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -1599,24 +1648,27 @@ done:
 TEXT ·mul64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VMULPD  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -1629,8 +1681,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VMULPD       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -1643,24 +1695,27 @@ done:
 TEXT ·div64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VDIVPD  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -1673,8 +1728,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VDIVPD       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -1687,24 +1742,27 @@ done:
 TEXT ·max64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VMAXPD  Y1, Y0, Y2
 	VMAXPD  Y0, Y1, Y3
 	VANDPS  Y3, Y2, Y2
@@ -1721,8 +1779,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VMAXPD       Y2, Y1, Y3
 	VMAXPD       Y1, Y2, Y4
 	VANDPS       Y4, Y3, Y3
@@ -1739,24 +1797,27 @@ done:
 TEXT ·min64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VMINPD  Y1, Y0, Y2
 	VMINPD  Y0, Y1, Y0
 	VORPS   Y0, Y2, Y0
@@ -1771,8 +1832,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VMINPD       Y2, Y1, Y3
 	VMINPD       Y1, Y2, Y1
 	VORPS        Y1, Y3, Y1
@@ -1787,18 +1848,19 @@ done:
 TEXT ·neg64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VXORPS  constant43<>+0(SB), Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -1811,7 +1873,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VXORPS       constant43<>+0(SB), Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -1830,18 +1892,19 @@ GLOBL constant43<>(SB), RODATA|NOPTR, $32
 TEXT ·abs64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VMOVUPS constant43<>+0(SB), Y1
 	VANDNPS Y0, Y1, Y0
 	VMOVUPS Y0, (AX)
@@ -1855,7 +1918,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VMOVUPS      constant43<>+0(SB), Y2
 	VANDNPS      Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
@@ -1869,18 +1932,19 @@ done:
 TEXT ·sqrt64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VSQRTPD Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -1893,7 +1957,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VSQRTPD      Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -1906,18 +1970,19 @@ done:
 TEXT ·relu64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VXORPS  Y1, Y1, Y1
 	VMAXPD  Y0, Y1, Y0
 	VXORPS  Y1, Y1, Y1
@@ -1933,7 +1998,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VMAXPD       Y1, Y2, Y1
 	VXORPS       Y2, Y2, Y2
@@ -1949,18 +2014,19 @@ done:
 TEXT ·round64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS  (BX), Y0
-	ADDQ     DX, BX
+	VMOVUPS  (DX), Y0
+	ADDQ     BX, DX
 	VROUNDPD $0x08, Y0, Y0
 	VMOVUPS  Y0, (AX)
 	ADDQ     $0x20, AX
@@ -1973,7 +2039,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VROUNDPD     $0x08, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -1986,18 +2052,19 @@ done:
 TEXT ·floor64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS  (BX), Y0
-	ADDQ     DX, BX
+	VMOVUPS  (DX), Y0
+	ADDQ     BX, DX
 	VROUNDPD $0x09, Y0, Y0
 	VMOVUPS  Y0, (AX)
 	ADDQ     $0x20, AX
@@ -2010,7 +2077,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VROUNDPD     $0x09, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -2023,18 +2090,19 @@ done:
 TEXT ·ceil64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS  (BX), Y0
-	ADDQ     DX, BX
+	VMOVUPS  (DX), Y0
+	ADDQ     BX, DX
 	VROUNDPD $0x0a, Y0, Y0
 	VMOVUPS  Y0, (AX)
 	ADDQ     $0x20, AX
@@ -2047,7 +2115,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VROUNDPD     $0x0a, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -2060,29 +2128,34 @@ done:
 TEXT ·where32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	MOVQ DX, DI
-	SHLQ $0x04, DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
 	ANDQ $0x20, DI
-	MOVQ b+16(FP), R8
-	SHLQ $0x03, DX
-	ANDQ $0x20, DX
-	MOVQ c+24(FP), R9
+	MOVQ c+24(FP), R8
+	MOVQ scalars+40(FP), R9
+	SHRQ $0x02, R9
+	ANDQ $0x01, R9
+	DECQ R9
+	ANDQ $0x20, R9
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS   (SI), Y0
-	ADDQ      BX, SI
-	VMOVUPS   (R8), Y1
-	ADDQ      DI, R8
-	VMOVUPS   (R9), Y2
-	ADDQ      DX, R9
+	VMOVUPS   (DX), Y0
+	ADDQ      BX, DX
+	VMOVUPS   (SI), Y1
+	ADDQ      DI, SI
+	VMOVUPS   (R8), Y2
+	ADDQ      R9, R8
 	VBLENDVPS Y0, Y1, Y2, Y0
 	VMOVUPS   Y0, (AX)
 	ADDQ      $0x20, AX
@@ -2095,9 +2168,9 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (R8), Y0, Y2
-	VMASKMOVPS   (R9), Y0, Y3
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
+	VMASKMOVPS   (R8), Y0, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -2110,23 +2183,26 @@ done:
 TEXT ·and32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -2139,8 +2215,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VANDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -2153,23 +2229,26 @@ done:
 TEXT ·or32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -2182,8 +2261,8 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VORPS        Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -2196,17 +2275,18 @@ done:
 TEXT ·not32AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
-	SHLQ $0x05, DX
-	ANDQ $0x20, DX
-	MOVQ a+8(FP), BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (BX), Y0
-	ADDQ    DX, BX
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
 	VXORPS  constant44<>+0(SB), Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -2219,7 +2299,7 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (BX), Y0, Y1
+	VMASKMOVPS   (DX), Y0, Y1
 	VXORPS       constant44<>+0(SB), Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
@@ -2238,24 +2318,27 @@ GLOBL constant44<>(SB), RODATA|NOPTR, $32
 TEXT ·addInt64AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst+0(FP), AX
 	MOVQ n+32(FP), CX
-	MOVQ scalars+40(FP), DX
-	NOTQ DX
 	ADDQ CX, CX
-	MOVQ DX, BX
-	SHLQ $0x05, BX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
 	ANDQ $0x20, BX
-	MOVQ a+8(FP), SI
-	SHLQ $0x04, DX
-	ANDQ $0x20, DX
-	MOVQ b+16(FP), DI
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
 	SUBQ $0x08, CX
 	JL   tail
 
 loop:
-	VMOVUPS (SI), Y0
-	ADDQ    BX, SI
-	VMOVUPS (DI), Y1
-	ADDQ    DX, DI
+	VMOVUPS (DX), Y0
+	ADDQ    BX, DX
+	VMOVUPS (SI), Y1
+	ADDQ    DI, SI
 	VPADDQ  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    $0x20, AX
@@ -2268,12 +2351,420 @@ tail:
 	VMOVQ        CX, X0
 	VPBROADCASTD X0, Y0
 	VPCMPGTD     constant0<>+0(SB), Y0, Y0
-	VMASKMOVPS   (SI), Y0, Y1
-	VMASKMOVPS   (DI), Y0, Y2
+	VMASKMOVPS   (DX), Y0, Y1
+	VMASKMOVPS   (SI), Y0, Y2
 	VPADDQ       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)
 
 done:
+	VZEROUPPER
+	RET
+
+// func widenAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX
+TEXT ·widenAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x10, BX
+
+loop:
+	VCVTPS2PD (DX), Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      BX, DX
+	ADDQ      $0x20, AX
+	SUBQ      $0x04, CX
+	JG        loop
+	VZEROUPPER
+	RET
+
+// func narrowAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX
+TEXT ·narrowAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+
+loop:
+	VCVTPD2PSY (DX), X0
+	VMOVUPS    X0, (AX)
+	ADDQ       BX, DX
+	ADDQ       $0x10, AX
+	SUBQ       $0x04, CX
+	JG         loop
+	VZEROUPPER
+	RET
+
+// func where64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·where64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x10, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+	MOVQ c+24(FP), R8
+	MOVQ scalars+40(FP), R9
+	SHRQ $0x02, R9
+	ANDQ $0x01, R9
+	DECQ R9
+	ANDQ $0x20, R9
+
+loop:
+	VPMOVSXDQ (DX), Y0
+	VMOVUPS   (R8), Y1
+	VBLENDVPS Y0, (SI), Y1, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      BX, DX
+	ADDQ      DI, SI
+	ADDQ      R9, R8
+	ADDQ      $0x20, AX
+	SUBQ      $0x04, CX
+	JG        loop
+	VZEROUPPER
+	RET
+
+// func unpackAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·unpackAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x04, BX
+
+loop:
+	VPMOVZXBD (DX), X0
+	VXORPS    Y1, Y1, Y1
+	VPCMPGTD  Y1, Y0, Y1
+	VMOVUPS   X1, (AX)
+	ADDQ      BX, DX
+	ADDQ      $0x10, AX
+	SUBQ      $0x04, CX
+	JG        loop
+	VZEROUPPER
+	RET
+
+// func packAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX
+TEXT ·packAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x10, BX
+
+loop:
+	VMOVUPS (DX), X0
+	VPSRLD  $0x1f, X0, X0
+	VPSHUFB constant45<>+0(SB), X0, X0
+	VMOVD   X0, (AX)
+	ADDQ    BX, DX
+	ADDQ    $0x04, AX
+	SUBQ    $0x04, CX
+	JG      loop
+	VZEROUPPER
+	RET
+
+DATA constant45<>+0(SB)/8, $0x0c0804000c080400
+DATA constant45<>+8(SB)/8, $0x0c0804000c080400
+DATA constant45<>+16(SB)/8, $0x0c0804000c080400
+DATA constant45<>+24(SB)/8, $0x0c0804000c080400
+GLOBL constant45<>(SB), RODATA|NOPTR, $32
+
+// func eqf64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·eqf64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPD  $0x00, Y1, Y0, Y0
+	VMOVUPS constant46<>+0(SB), Y1
+	VPERMD  Y0, Y1, Y0
+	VMOVUPS X0, (AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $0x10, AX
+	SUBQ    $0x04, CX
+	JG      loop
+	VZEROUPPER
+	RET
+
+DATA constant46<>+0(SB)/8, $0x0000000200000000
+DATA constant46<>+8(SB)/8, $0x0000000600000004
+DATA constant46<>+16(SB)/8, $0x0000000000000000
+DATA constant46<>+24(SB)/8, $0x0000000000000000
+GLOBL constant46<>(SB), RODATA|NOPTR, $32
+
+// func nef64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·nef64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPD  $0x04, Y1, Y0, Y0
+	VMOVUPS constant46<>+0(SB), Y1
+	VPERMD  Y0, Y1, Y0
+	VMOVUPS X0, (AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $0x10, AX
+	SUBQ    $0x04, CX
+	JG      loop
+	VZEROUPPER
+	RET
+
+// func ltf64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·ltf64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPD  $0x11, Y1, Y0, Y0
+	VMOVUPS constant46<>+0(SB), Y1
+	VPERMD  Y0, Y1, Y0
+	VMOVUPS X0, (AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $0x10, AX
+	SUBQ    $0x04, CX
+	JG      loop
+	VZEROUPPER
+	RET
+
+// func lef64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·lef64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPD  $0x12, Y1, Y0, Y0
+	VMOVUPS constant46<>+0(SB), Y1
+	VPERMD  Y0, Y1, Y0
+	VMOVUPS X0, (AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $0x10, AX
+	SUBQ    $0x04, CX
+	JG      loop
+	VZEROUPPER
+	RET
+
+// func eqi64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·eqi64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS  (DX), Y0
+	VMOVUPS  (SI), Y1
+	VPCMPEQQ Y1, Y0, Y0
+	VMOVUPS  constant46<>+0(SB), Y1
+	VPERMD   Y0, Y1, Y0
+	VMOVUPS  X0, (AX)
+	ADDQ     BX, DX
+	ADDQ     DI, SI
+	ADDQ     $0x10, AX
+	SUBQ     $0x04, CX
+	JG       loop
+	VZEROUPPER
+	RET
+
+// func nei64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·nei64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS  (DX), Y0
+	VMOVUPS  (SI), Y1
+	VPCMPEQQ Y1, Y0, Y0
+	VXORPS   constant44<>+0(SB), Y0, Y0
+	VMOVUPS  constant46<>+0(SB), Y1
+	VPERMD   Y0, Y1, Y0
+	VMOVUPS  X0, (AX)
+	ADDQ     BX, DX
+	ADDQ     DI, SI
+	ADDQ     $0x10, AX
+	SUBQ     $0x04, CX
+	JG       loop
+	VZEROUPPER
+	RET
+
+// func lti64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·lti64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS  (DX), Y0
+	VMOVUPS  (SI), Y1
+	VPCMPGTQ Y0, Y1, Y0
+	VMOVUPS  constant46<>+0(SB), Y1
+	VPERMD   Y0, Y1, Y0
+	VMOVUPS  X0, (AX)
+	ADDQ     BX, DX
+	ADDQ     DI, SI
+	ADDQ     $0x10, AX
+	SUBQ     $0x04, CX
+	JG       loop
+	VZEROUPPER
+	RET
+
+// func lei64AVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars int)
+// Requires: AVX, AVX2
+TEXT ·lei64AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ n+32(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ scalars+40(FP), BX
+	SHRQ $0x00, BX
+	ANDQ $0x01, BX
+	DECQ BX
+	ANDQ $0x20, BX
+	MOVQ b+16(FP), SI
+	MOVQ scalars+40(FP), DI
+	SHRQ $0x01, DI
+	ANDQ $0x01, DI
+	DECQ DI
+	ANDQ $0x20, DI
+
+loop:
+	VMOVUPS  (DX), Y0
+	VMOVUPS  (SI), Y1
+	VPCMPGTQ Y1, Y0, Y0
+	VXORPS   constant44<>+0(SB), Y0, Y0
+	VMOVUPS  constant46<>+0(SB), Y1
+	VPERMD   Y0, Y1, Y0
+	VMOVUPS  X0, (AX)
+	ADDQ     BX, DX
+	ADDQ     DI, SI
+	ADDQ     $0x10, AX
+	SUBQ     $0x04, CX
+	JG       loop
 	VZEROUPPER
 	RET
 
@@ -2283,10 +2774,10 @@ TEXT ·foldAdd32AVX2(SB), NOSPLIT, $0-24
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
 	MOVQ    n+16(FP), DX
-	VMOVUPS constant45<>+0(SB), Y0
-	VMOVUPS constant45<>+0(SB), Y1
-	VMOVUPS constant45<>+0(SB), Y2
-	VMOVUPS constant45<>+0(SB), Y3
+	VMOVUPS constant47<>+0(SB), Y0
+	VMOVUPS constant47<>+0(SB), Y1
+	VMOVUPS constant47<>+0(SB), Y2
+	VMOVUPS constant47<>+0(SB), Y3
 
 loop4:
 	CMPQ    DX, $0x20
@@ -2326,7 +2817,7 @@ after1:
 	VADDPS       Y1, Y0, Y0
 	VADDPS       Y3, Y2, Y1
 	VADDPS       Y1, Y0, Y0
-	VMOVUPS      constant45<>+0(SB), Y1
+	VMOVUPS      constant47<>+0(SB), Y1
 	VBLENDVPS    Y4, Y5, Y1, Y1
 	VADDPS       Y1, Y0, Y0
 	VPERM2F128   $0x01, Y0, Y0, Y1
@@ -2341,11 +2832,11 @@ after1:
 	VZEROUPPER
 	RET
 
-DATA constant45<>+0(SB)/8, $0x0000000000000000
-DATA constant45<>+8(SB)/8, $0x0000000000000000
-DATA constant45<>+16(SB)/8, $0x0000000000000000
-DATA constant45<>+24(SB)/8, $0x0000000000000000
-GLOBL constant45<>(SB), RODATA|NOPTR, $32
+DATA constant47<>+0(SB)/8, $0x0000000000000000
+DATA constant47<>+8(SB)/8, $0x0000000000000000
+DATA constant47<>+16(SB)/8, $0x0000000000000000
+DATA constant47<>+24(SB)/8, $0x0000000000000000
+GLOBL constant47<>(SB), RODATA|NOPTR, $32
 
 // func foldAdd64AVX2(acc *byte, x *byte, n int)
 // Requires: AVX, AVX2
@@ -2354,10 +2845,10 @@ TEXT ·foldAdd64AVX2(SB), NOSPLIT, $0-24
 	MOVQ    x+8(FP), CX
 	MOVQ    n+16(FP), DX
 	ADDQ    DX, DX
-	VMOVUPS constant45<>+0(SB), Y0
-	VMOVUPS constant45<>+0(SB), Y1
-	VMOVUPS constant45<>+0(SB), Y2
-	VMOVUPS constant45<>+0(SB), Y3
+	VMOVUPS constant47<>+0(SB), Y0
+	VMOVUPS constant47<>+0(SB), Y1
+	VMOVUPS constant47<>+0(SB), Y2
+	VMOVUPS constant47<>+0(SB), Y3
 
 loop4:
 	CMPQ    DX, $0x20
@@ -2397,7 +2888,7 @@ after1:
 	VADDPD       Y1, Y0, Y0
 	VADDPD       Y3, Y2, Y1
 	VADDPD       Y1, Y0, Y0
-	VMOVUPS      constant45<>+0(SB), Y1
+	VMOVUPS      constant47<>+0(SB), Y1
 	VBLENDVPS    Y4, Y5, Y1, Y1
 	VADDPD       Y1, Y0, Y0
 	VPERM2F128   $0x01, Y0, Y0, Y1
@@ -6235,22 +6726,60 @@ store:
 	VZEROUPPER
 	RET
 
-// func fillAVX2(dst *byte, n int, value uint32)
-// Requires: AVX, AVX2
-TEXT ·fillAVX2(SB), NOSPLIT, $0-20
-	MOVQ         dst+0(FP), AX
-	MOVQ         n+8(FP), CX
-	MOVL         value+16(FP), DX
-	VMOVD        DX, X0
-	VPBROADCASTD X0, Y0
-	LEAQ         -32(AX)(CX*4), CX
+// func copyRowsAVX2(dst *byte, dstBytes int, src *byte, srcBytes int, rows int, bytes int)
+// Requires: AVX
+TEXT ·copyRowsAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ dstBytes+8(FP), CX
+	MOVQ src+16(FP), DX
+	MOVQ srcBytes+24(FP), BX
+	MOVQ rows+32(FP), SI
+	MOVQ bytes+40(FP), DI
+	SUBQ $0x20, DI
+
+row:
+	XORQ R8, R8
 
 loop:
-	VMOVUPS Y0, (AX)
-	ADDQ    $0x20, AX
-	CMPQ    AX, CX
-	JB      loop
-	VMOVUPS Y0, (CX)
+	VMOVUPS (DX)(R8*1), Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $0x20, R8
+	CMPQ    R8, DI
+	JL      loop
+	VMOVUPS (DX)(DI*1), Y0
+	VMOVUPS Y0, (AX)(DI*1)
+	ADDQ    CX, AX
+	ADDQ    BX, DX
+	DECQ    SI
+	JNE     row
+	VZEROUPPER
+	RET
+
+// func fillRowsAVX2(dst *byte, dstBytes int, src *byte, srcBytes int, rows int, bytes int)
+// Requires: AVX
+TEXT ·fillRowsAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ dstBytes+8(FP), CX
+	MOVQ src+16(FP), DX
+	MOVQ srcBytes+24(FP), BX
+	MOVQ rows+32(FP), SI
+	MOVQ bytes+40(FP), DI
+	SUBQ $0x20, DI
+
+row:
+	VBROADCASTSS (DX), Y0
+	XORQ         R8, R8
+
+loop:
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $0x20, R8
+	CMPQ    R8, DI
+	JL      loop
+	VMOVUPS Y0, (AX)(DI*1)
+	ADDQ    CX, AX
+	ADDQ    BX, DX
+	DECQ    SI
+	JNE     row
 	VZEROUPPER
 	RET
 
@@ -6329,10 +6858,10 @@ TEXT ·philoxAVX2(SB), NOSPLIT, $0-40
 	MOVL         c0+16(FP), DX
 	VMOVD        DX, X0
 	VPBROADCASTD X0, Y0
-	VPADDD       constant46<>+0(SB), Y0, Y0
+	VPADDD       constant48<>+0(SB), Y0, Y0
 
 loop:
-	VPADDD       constant45<>+0(SB), Y0, Y1
+	VPADDD       constant47<>+0(SB), Y0, Y1
 	MOVL         c1+20(FP), DX
 	VMOVD        DX, X2
 	VPBROADCASTD X2, Y2
@@ -6342,7 +6871,7 @@ loop:
 	MOVL         c3+28(FP), DX
 	VMOVD        DX, X4
 	VPBROADCASTD X4, Y4
-	VPADDD       constant47<>+0(SB), Y0, Y5
+	VPADDD       constant49<>+0(SB), Y0, Y5
 	MOVL         c1+20(FP), DX
 	VMOVD        DX, X6
 	VPBROADCASTD X6, Y6
@@ -6358,186 +6887,186 @@ loop:
 	MOVL         k1+36(FP), DX
 	VMOVD        DX, X10
 	VPBROADCASTD X10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y1, Y1
-	VPMULUDQ     constant49<>+0(SB), Y3, Y3
+	VPMULUDQ     constant50<>+0(SB), Y1, Y1
+	VPMULUDQ     constant51<>+0(SB), Y3, Y3
 	VPXOR        Y9, Y2, Y2
 	VPSRLQ       $0x20, Y3, Y11
 	VPXOR        Y11, Y2, Y2
 	VPXOR        Y10, Y4, Y4
 	VPSRLQ       $0x20, Y1, Y11
 	VPXOR        Y11, Y4, Y4
-	VPMULUDQ     constant48<>+0(SB), Y5, Y5
-	VPMULUDQ     constant49<>+0(SB), Y7, Y7
+	VPMULUDQ     constant50<>+0(SB), Y5, Y5
+	VPMULUDQ     constant51<>+0(SB), Y7, Y7
 	VPXOR        Y9, Y6, Y6
 	VPSRLQ       $0x20, Y7, Y11
 	VPXOR        Y11, Y6, Y6
 	VPXOR        Y10, Y8, Y8
 	VPSRLQ       $0x20, Y5, Y11
 	VPXOR        Y11, Y8, Y8
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y2, Y2
-	VPMULUDQ     constant49<>+0(SB), Y4, Y4
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y2, Y2
+	VPMULUDQ     constant51<>+0(SB), Y4, Y4
 	VPXOR        Y9, Y3, Y3
 	VPSRLQ       $0x20, Y4, Y11
 	VPXOR        Y11, Y3, Y3
 	VPXOR        Y10, Y1, Y1
 	VPSRLQ       $0x20, Y2, Y11
 	VPXOR        Y11, Y1, Y1
-	VPMULUDQ     constant48<>+0(SB), Y6, Y6
-	VPMULUDQ     constant49<>+0(SB), Y8, Y8
+	VPMULUDQ     constant50<>+0(SB), Y6, Y6
+	VPMULUDQ     constant51<>+0(SB), Y8, Y8
 	VPXOR        Y9, Y7, Y7
 	VPSRLQ       $0x20, Y8, Y11
 	VPXOR        Y11, Y7, Y7
 	VPXOR        Y10, Y5, Y5
 	VPSRLQ       $0x20, Y6, Y11
 	VPXOR        Y11, Y5, Y5
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y3, Y3
-	VPMULUDQ     constant49<>+0(SB), Y1, Y1
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y3, Y3
+	VPMULUDQ     constant51<>+0(SB), Y1, Y1
 	VPXOR        Y9, Y4, Y4
 	VPSRLQ       $0x20, Y1, Y11
 	VPXOR        Y11, Y4, Y4
 	VPXOR        Y10, Y2, Y2
 	VPSRLQ       $0x20, Y3, Y11
 	VPXOR        Y11, Y2, Y2
-	VPMULUDQ     constant48<>+0(SB), Y7, Y7
-	VPMULUDQ     constant49<>+0(SB), Y5, Y5
+	VPMULUDQ     constant50<>+0(SB), Y7, Y7
+	VPMULUDQ     constant51<>+0(SB), Y5, Y5
 	VPXOR        Y9, Y8, Y8
 	VPSRLQ       $0x20, Y5, Y11
 	VPXOR        Y11, Y8, Y8
 	VPXOR        Y10, Y6, Y6
 	VPSRLQ       $0x20, Y7, Y11
 	VPXOR        Y11, Y6, Y6
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y4, Y4
-	VPMULUDQ     constant49<>+0(SB), Y2, Y2
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y4, Y4
+	VPMULUDQ     constant51<>+0(SB), Y2, Y2
 	VPXOR        Y9, Y1, Y1
 	VPSRLQ       $0x20, Y2, Y11
 	VPXOR        Y11, Y1, Y1
 	VPXOR        Y10, Y3, Y3
 	VPSRLQ       $0x20, Y4, Y11
 	VPXOR        Y11, Y3, Y3
-	VPMULUDQ     constant48<>+0(SB), Y8, Y8
-	VPMULUDQ     constant49<>+0(SB), Y6, Y6
+	VPMULUDQ     constant50<>+0(SB), Y8, Y8
+	VPMULUDQ     constant51<>+0(SB), Y6, Y6
 	VPXOR        Y9, Y5, Y5
 	VPSRLQ       $0x20, Y6, Y11
 	VPXOR        Y11, Y5, Y5
 	VPXOR        Y10, Y7, Y7
 	VPSRLQ       $0x20, Y8, Y11
 	VPXOR        Y11, Y7, Y7
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y1, Y1
-	VPMULUDQ     constant49<>+0(SB), Y3, Y3
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y1, Y1
+	VPMULUDQ     constant51<>+0(SB), Y3, Y3
 	VPXOR        Y9, Y2, Y2
 	VPSRLQ       $0x20, Y3, Y11
 	VPXOR        Y11, Y2, Y2
 	VPXOR        Y10, Y4, Y4
 	VPSRLQ       $0x20, Y1, Y11
 	VPXOR        Y11, Y4, Y4
-	VPMULUDQ     constant48<>+0(SB), Y5, Y5
-	VPMULUDQ     constant49<>+0(SB), Y7, Y7
+	VPMULUDQ     constant50<>+0(SB), Y5, Y5
+	VPMULUDQ     constant51<>+0(SB), Y7, Y7
 	VPXOR        Y9, Y6, Y6
 	VPSRLQ       $0x20, Y7, Y11
 	VPXOR        Y11, Y6, Y6
 	VPXOR        Y10, Y8, Y8
 	VPSRLQ       $0x20, Y5, Y11
 	VPXOR        Y11, Y8, Y8
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y2, Y2
-	VPMULUDQ     constant49<>+0(SB), Y4, Y4
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y2, Y2
+	VPMULUDQ     constant51<>+0(SB), Y4, Y4
 	VPXOR        Y9, Y3, Y3
 	VPSRLQ       $0x20, Y4, Y11
 	VPXOR        Y11, Y3, Y3
 	VPXOR        Y10, Y1, Y1
 	VPSRLQ       $0x20, Y2, Y11
 	VPXOR        Y11, Y1, Y1
-	VPMULUDQ     constant48<>+0(SB), Y6, Y6
-	VPMULUDQ     constant49<>+0(SB), Y8, Y8
+	VPMULUDQ     constant50<>+0(SB), Y6, Y6
+	VPMULUDQ     constant51<>+0(SB), Y8, Y8
 	VPXOR        Y9, Y7, Y7
 	VPSRLQ       $0x20, Y8, Y11
 	VPXOR        Y11, Y7, Y7
 	VPXOR        Y10, Y5, Y5
 	VPSRLQ       $0x20, Y6, Y11
 	VPXOR        Y11, Y5, Y5
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y3, Y3
-	VPMULUDQ     constant49<>+0(SB), Y1, Y1
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y3, Y3
+	VPMULUDQ     constant51<>+0(SB), Y1, Y1
 	VPXOR        Y9, Y4, Y4
 	VPSRLQ       $0x20, Y1, Y11
 	VPXOR        Y11, Y4, Y4
 	VPXOR        Y10, Y2, Y2
 	VPSRLQ       $0x20, Y3, Y11
 	VPXOR        Y11, Y2, Y2
-	VPMULUDQ     constant48<>+0(SB), Y7, Y7
-	VPMULUDQ     constant49<>+0(SB), Y5, Y5
+	VPMULUDQ     constant50<>+0(SB), Y7, Y7
+	VPMULUDQ     constant51<>+0(SB), Y5, Y5
 	VPXOR        Y9, Y8, Y8
 	VPSRLQ       $0x20, Y5, Y11
 	VPXOR        Y11, Y8, Y8
 	VPXOR        Y10, Y6, Y6
 	VPSRLQ       $0x20, Y7, Y11
 	VPXOR        Y11, Y6, Y6
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y4, Y4
-	VPMULUDQ     constant49<>+0(SB), Y2, Y2
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y4, Y4
+	VPMULUDQ     constant51<>+0(SB), Y2, Y2
 	VPXOR        Y9, Y1, Y1
 	VPSRLQ       $0x20, Y2, Y11
 	VPXOR        Y11, Y1, Y1
 	VPXOR        Y10, Y3, Y3
 	VPSRLQ       $0x20, Y4, Y11
 	VPXOR        Y11, Y3, Y3
-	VPMULUDQ     constant48<>+0(SB), Y8, Y8
-	VPMULUDQ     constant49<>+0(SB), Y6, Y6
+	VPMULUDQ     constant50<>+0(SB), Y8, Y8
+	VPMULUDQ     constant51<>+0(SB), Y6, Y6
 	VPXOR        Y9, Y5, Y5
 	VPSRLQ       $0x20, Y6, Y11
 	VPXOR        Y11, Y5, Y5
 	VPXOR        Y10, Y7, Y7
 	VPSRLQ       $0x20, Y8, Y11
 	VPXOR        Y11, Y7, Y7
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y1, Y1
-	VPMULUDQ     constant49<>+0(SB), Y3, Y3
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y1, Y1
+	VPMULUDQ     constant51<>+0(SB), Y3, Y3
 	VPXOR        Y9, Y2, Y2
 	VPSRLQ       $0x20, Y3, Y11
 	VPXOR        Y11, Y2, Y2
 	VPXOR        Y10, Y4, Y4
 	VPSRLQ       $0x20, Y1, Y11
 	VPXOR        Y11, Y4, Y4
-	VPMULUDQ     constant48<>+0(SB), Y5, Y5
-	VPMULUDQ     constant49<>+0(SB), Y7, Y7
+	VPMULUDQ     constant50<>+0(SB), Y5, Y5
+	VPMULUDQ     constant51<>+0(SB), Y7, Y7
 	VPXOR        Y9, Y6, Y6
 	VPSRLQ       $0x20, Y7, Y11
 	VPXOR        Y11, Y6, Y6
 	VPXOR        Y10, Y8, Y8
 	VPSRLQ       $0x20, Y5, Y11
 	VPXOR        Y11, Y8, Y8
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y10
-	VPMULUDQ     constant48<>+0(SB), Y2, Y2
-	VPMULUDQ     constant49<>+0(SB), Y4, Y4
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y10
+	VPMULUDQ     constant50<>+0(SB), Y2, Y2
+	VPMULUDQ     constant51<>+0(SB), Y4, Y4
 	VPXOR        Y9, Y3, Y3
 	VPSRLQ       $0x20, Y4, Y11
 	VPXOR        Y11, Y3, Y3
 	VPXOR        Y10, Y1, Y1
 	VPSRLQ       $0x20, Y2, Y11
 	VPXOR        Y11, Y1, Y1
-	VPMULUDQ     constant48<>+0(SB), Y6, Y6
-	VPMULUDQ     constant49<>+0(SB), Y8, Y8
+	VPMULUDQ     constant50<>+0(SB), Y6, Y6
+	VPMULUDQ     constant51<>+0(SB), Y8, Y8
 	VPXOR        Y9, Y7, Y7
 	VPSRLQ       $0x20, Y8, Y11
 	VPXOR        Y11, Y7, Y7
 	VPXOR        Y10, Y5, Y5
 	VPSRLQ       $0x20, Y6, Y11
 	VPXOR        Y11, Y5, Y5
-	VPADDD       constant50<>+0(SB), Y9, Y9
-	VPADDD       constant51<>+0(SB), Y10, Y9
+	VPADDD       constant52<>+0(SB), Y9, Y9
+	VPADDD       constant53<>+0(SB), Y10, Y9
 	VPSLLQ       $0x20, Y4, Y4
 	VPBLENDD     $0xaa, Y4, Y3, Y3
 	VPSLLQ       $0x20, Y2, Y2
@@ -6554,54 +7083,54 @@ loop:
 	VMOVDQU      Y3, 64(AX)
 	VPUNPCKHQDQ  Y2, Y1, Y1
 	VMOVDQU      Y1, 96(AX)
-	VPADDD       constant52<>+0(SB), Y0, Y0
+	VPADDD       constant54<>+0(SB), Y0, Y0
 	ADDQ         $0x00000080, AX
 	DECQ         CX
 	JNE          loop
 	VZEROUPPER
 	RET
 
-DATA constant46<>+0(SB)/8, $0x0000000000000000
-DATA constant46<>+8(SB)/8, $0x0000000000000002
-DATA constant46<>+16(SB)/8, $0x0000000000000001
-DATA constant46<>+24(SB)/8, $0x0000000000000003
-GLOBL constant46<>(SB), RODATA|NOPTR, $32
-
-DATA constant47<>+0(SB)/8, $0x0000000400000004
-DATA constant47<>+8(SB)/8, $0x0000000400000004
-DATA constant47<>+16(SB)/8, $0x0000000400000004
-DATA constant47<>+24(SB)/8, $0x0000000400000004
-GLOBL constant47<>(SB), RODATA|NOPTR, $32
-
-DATA constant48<>+0(SB)/8, $0xd2511f53d2511f53
-DATA constant48<>+8(SB)/8, $0xd2511f53d2511f53
-DATA constant48<>+16(SB)/8, $0xd2511f53d2511f53
-DATA constant48<>+24(SB)/8, $0xd2511f53d2511f53
+DATA constant48<>+0(SB)/8, $0x0000000000000000
+DATA constant48<>+8(SB)/8, $0x0000000000000002
+DATA constant48<>+16(SB)/8, $0x0000000000000001
+DATA constant48<>+24(SB)/8, $0x0000000000000003
 GLOBL constant48<>(SB), RODATA|NOPTR, $32
 
-DATA constant49<>+0(SB)/8, $0xcd9e8d57cd9e8d57
-DATA constant49<>+8(SB)/8, $0xcd9e8d57cd9e8d57
-DATA constant49<>+16(SB)/8, $0xcd9e8d57cd9e8d57
-DATA constant49<>+24(SB)/8, $0xcd9e8d57cd9e8d57
+DATA constant49<>+0(SB)/8, $0x0000000400000004
+DATA constant49<>+8(SB)/8, $0x0000000400000004
+DATA constant49<>+16(SB)/8, $0x0000000400000004
+DATA constant49<>+24(SB)/8, $0x0000000400000004
 GLOBL constant49<>(SB), RODATA|NOPTR, $32
 
-DATA constant50<>+0(SB)/8, $0x9e3779b99e3779b9
-DATA constant50<>+8(SB)/8, $0x9e3779b99e3779b9
-DATA constant50<>+16(SB)/8, $0x9e3779b99e3779b9
-DATA constant50<>+24(SB)/8, $0x9e3779b99e3779b9
+DATA constant50<>+0(SB)/8, $0xd2511f53d2511f53
+DATA constant50<>+8(SB)/8, $0xd2511f53d2511f53
+DATA constant50<>+16(SB)/8, $0xd2511f53d2511f53
+DATA constant50<>+24(SB)/8, $0xd2511f53d2511f53
 GLOBL constant50<>(SB), RODATA|NOPTR, $32
 
-DATA constant51<>+0(SB)/8, $0xbb67ae85bb67ae85
-DATA constant51<>+8(SB)/8, $0xbb67ae85bb67ae85
-DATA constant51<>+16(SB)/8, $0xbb67ae85bb67ae85
-DATA constant51<>+24(SB)/8, $0xbb67ae85bb67ae85
+DATA constant51<>+0(SB)/8, $0xcd9e8d57cd9e8d57
+DATA constant51<>+8(SB)/8, $0xcd9e8d57cd9e8d57
+DATA constant51<>+16(SB)/8, $0xcd9e8d57cd9e8d57
+DATA constant51<>+24(SB)/8, $0xcd9e8d57cd9e8d57
 GLOBL constant51<>(SB), RODATA|NOPTR, $32
 
-DATA constant52<>+0(SB)/8, $0x0000000800000008
-DATA constant52<>+8(SB)/8, $0x0000000800000008
-DATA constant52<>+16(SB)/8, $0x0000000800000008
-DATA constant52<>+24(SB)/8, $0x0000000800000008
+DATA constant52<>+0(SB)/8, $0x9e3779b99e3779b9
+DATA constant52<>+8(SB)/8, $0x9e3779b99e3779b9
+DATA constant52<>+16(SB)/8, $0x9e3779b99e3779b9
+DATA constant52<>+24(SB)/8, $0x9e3779b99e3779b9
 GLOBL constant52<>(SB), RODATA|NOPTR, $32
+
+DATA constant53<>+0(SB)/8, $0xbb67ae85bb67ae85
+DATA constant53<>+8(SB)/8, $0xbb67ae85bb67ae85
+DATA constant53<>+16(SB)/8, $0xbb67ae85bb67ae85
+DATA constant53<>+24(SB)/8, $0xbb67ae85bb67ae85
+GLOBL constant53<>(SB), RODATA|NOPTR, $32
+
+DATA constant54<>+0(SB)/8, $0x0000000800000008
+DATA constant54<>+8(SB)/8, $0x0000000800000008
+DATA constant54<>+16(SB)/8, $0x0000000800000008
+DATA constant54<>+24(SB)/8, $0x0000000800000008
+GLOBL constant54<>(SB), RODATA|NOPTR, $32
 
 // func keepAVX2(dst *uint32, bits *byte, octets int, threshold uint32)
 // Requires: AVX, AVX2
@@ -6612,7 +7141,7 @@ TEXT ·keepAVX2(SB), NOSPLIT, $0-28
 	MOVL         threshold+24(FP), BX
 	VMOVD        BX, X0
 	VPBROADCASTD X0, Y0
-	VPSUBD       constant53<>+0(SB), Y0, Y0
+	VPSUBD       constant55<>+0(SB), Y0, Y0
 
 loop:
 	VPMOVZXWD (CX), Y1
@@ -6625,8 +7154,8 @@ loop:
 	VZEROUPPER
 	RET
 
-DATA constant53<>+0(SB)/8, $0x0000000100000001
-DATA constant53<>+8(SB)/8, $0x0000000100000001
-DATA constant53<>+16(SB)/8, $0x0000000100000001
-DATA constant53<>+24(SB)/8, $0x0000000100000001
-GLOBL constant53<>(SB), RODATA|NOPTR, $32
+DATA constant55<>+0(SB)/8, $0x0000000100000001
+DATA constant55<>+8(SB)/8, $0x0000000100000001
+DATA constant55<>+16(SB)/8, $0x0000000100000001
+DATA constant55<>+24(SB)/8, $0x0000000100000001
+GLOBL constant55<>(SB), RODATA|NOPTR, $32

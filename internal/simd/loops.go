@@ -138,6 +138,18 @@ func where[T uint32 | uint64](dst, a, b, c pointer, n, scalars int) {
 	}
 }
 
+func pack(dst, a, _, _ pointer, n, _ int) {
+	for i := range n {
+		*at[uint8](dst, i) = uint8(*at[uint32](a, i) & 1)
+	}
+}
+
+func unpack(dst, a, _, _ pointer, n, _ int) {
+	for i := range n {
+		*at[uint32](dst, i) = mask(*at[uint8](a, i) != 0)
+	}
+}
+
 func foldAdd[T number](acc, x pointer, n int) {
 	var s0, s1, s2, s3 T
 	i := 0

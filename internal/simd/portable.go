@@ -27,6 +27,7 @@ func portable() *Set {
 	s.add(Mask, map[string]Kernel{
 		"where": where[uint32], "and": and[uint32], "or": or[uint32], "xor": xor[uint32], "not": not[uint32],
 		"min": and[uint32], "max": or[uint32], "ne": xor[uint32], "eq": equal[uint32],
+		"pack": pack, "unpack": unpack,
 	})
 	s.folds["max.mask"], s.folds["min.mask"] = foldMax[uint32], foldMin[uint32]
 	return s

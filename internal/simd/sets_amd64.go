@@ -4,6 +4,7 @@ package simd
 
 import (
 	"maps"
+	"unsafe"
 
 	"golang.org/x/sys/cpu"
 )
@@ -16,8 +17,12 @@ func accelerated() []*Set {
 	}
 	avx2 := portable()
 	avx2.Name, avx2.tiles, avx2.dots = "avx2", tilesAVX2, [2]dots{dotsF32AVX2, dotsF64AVX2}
-	avx2.fill, avx2.transpose, avx2.philox, avx2.keep = fillAVX2, transposeAVX2, philoxAVX2, keepAVX2
+	avx2.copyRows, avx2.fillRows, avx2.transpose = copyRowsAVX2, fillRowsAVX2, transposeAVX2
+	avx2.philox, avx2.keep = philoxAVX2, keepAVX2
 	maps.Copy(avx2.kernels, avx2Kernels)
+	for key, m := range avx2Mixed {
+		avx2.kernels[key] = m.finishedBy(avx2.kernels[key])
+	}
 	maps.Copy(avx2.folds, avx2Folds)
 	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512DQ {
 		return []*Set{avx2}
@@ -25,4 +30,24 @@ func accelerated() []*Set {
 	avx512 := *avx2
 	avx512.Name, avx512.tiles = "avx512", tilesAVX512
 	return []*Set{avx2, &avx512}
+}
+
+// mixed is a kernel for multiples of four elements, with the sizes of its elements.
+type mixed struct {
+	run      Kernel
+	result   int
+	operands [3]int
+}
+
+func (m mixed) finishedBy(rest Kernel) Kernel {
+	return func(dst, a, b, c pointer, n, scalars int) {
+		done := n &^ 3
+		if done > 0 {
+			m.run(dst, a, b, c, done, scalars)
+		}
+		if done < n {
+			skip := func(p pointer, i int) pointer { return unsafe.Add(p, done*m.operands[i]*(^scalars>>i&1)) }
+			rest(unsafe.Add(dst, done*m.result), skip(a, 0), skip(b, 1), skip(c, 2), n-done, scalars)
+		}
+	}
 }

@@ -55,10 +55,10 @@ type Set struct {
 	dots    [2]dots
 
 	// The rest are nil in the portable set.
-	fill      func(dst unsafe.Pointer, n int, value uint32)
-	transpose func(dst unsafe.Pointer, dstBytes int, src unsafe.Pointer, srcBytes, squares int)
-	philox    func(dst *[4]uint32, octets int, c0, c1, c2, c3, k0, k1 uint32)
-	keep      func(dst *uint32, bits unsafe.Pointer, octets int, threshold uint32)
+	copyRows, fillRows func(dst unsafe.Pointer, dstBytes int, src unsafe.Pointer, srcBytes, rows, bytes int)
+	transpose          func(dst unsafe.Pointer, dstBytes int, src unsafe.Pointer, srcBytes, squares int)
+	philox             func(dst *[4]uint32, octets int, c0, c1, c2, c3, k0, k1 uint32)
+	keep               func(dst *uint32, bits unsafe.Pointer, octets int, threshold uint32)
 }
 
 // Sets lists the sets that this processor can run, from the portable one to the fastest.
@@ -68,7 +68,8 @@ var Sets = sync.OnceValue(func() []*Set { return append([]*Set{portable()}, acce
 func Best() *Set { return Sets()[len(Sets())-1] }
 
 // Kernel returns the kernel for an op, named as in package ir, on operands of a lane, or nil
-// if there is none. The op that converts to another lane has the name of that lane.
+// if there is none. The op that converts to another lane has the name of that lane. For masks,
+// "pack" and "unpack" convert to and from bytes, and take no scalars.
 func (s *Set) Kernel(op string, lane Lane) Kernel { return s.kernels[op+"."+lane.String()] }
 
 // Fold returns the fold for add, mul, max or min. Masks have only the last two.
@@ -116,7 +117,7 @@ func (s *Set) Uniform(dst []float32, scratch [][4]uint32, stream philox.Stream, 
 
 // roundBlocks rounds up where eight blocks at once cost less than the rest one by one.
 func (s *Set) roundBlocks(n int) int {
-	if s.philox == nil || n%8 == 1 {
+	if s.philox == nil || n == 1 {
 		return n
 	}
 	return (n + 7) &^ 7

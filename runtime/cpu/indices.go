@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/nnc-compiler/nnc/internal/index"
@@ -69,6 +70,9 @@ func (b *builder) inBounds(guard index.Guard) register {
 	if len(guard) == 0 {
 		return b.literal(ir.Bool, ir.Scalar{I: 1})
 	}
+	if limits, exprs, even := b.limits(guard); even {
+		return b.inLimits(limits, exprs)
+	}
 	limit := uint64(max(guard[0].Limit, 0))
 	r := b.emitAligned(ir.Bool, func(w *worker, in *instruction) {
 		out := results[uint32](w, in)
@@ -80,6 +84,26 @@ func (b *builder) inBounds(guard index.Guard) register {
 		return r
 	}
 	return b.apply(ir.OpAnd, ir.Bool, r, b.inBounds(guard[1:]))
+}
+
+// allTrue is a row of masks to copy from.
+var allTrue = slices.Repeat([]uint32{maskOf(true)}, tilePoints)
+
+func (b *builder) inLimits(limits limits, exprs []index.Expr) register {
+	s, varies := b.dependence(exprs...)
+	row := b.nest.row
+	return b.emit(ir.Bool, varies, instruction{shape: s, run: func(w *worker, in *instruction) {
+		rows, cols := w.size(s)
+		out := results[uint32](w, in)
+		clear(out)
+		for r := range rows {
+			if lo, hi := limits.clip(&w.at, cols); lo < hi {
+				copy(out[r*cols+lo:r*cols+hi], allTrue)
+			}
+			w.at[row]++
+		}
+		w.at[row] -= rows
+	}})
 }
 
 func (b *builder) checked(v *kernel.Value, arg register) register {

@@ -86,6 +86,31 @@ type limit struct {
 	stride, limit int
 }
 
+// limits is a guard that holds on one run of columns in each row.
+type limits []limit
+
+// limits compiles a guard, and reports whether all its bounds move evenly along a row.
+func (b *builder) limits(guard index.Guard) (all limits, exprs []index.Expr, even bool) {
+	for _, bound := range guard {
+		e := b.rewrite(bound.Expr)
+		stride, uniform := b.stride(e, b.nest.col)
+		if !uniform {
+			return nil, nil, false
+		}
+		all, exprs = append(all, limit{b.compile(e), stride, bound.Limit}), append(exprs, e)
+	}
+	return all, exprs, true
+}
+
+// clip returns that run, which may be empty or backwards.
+func (l limits) clip(at *coords, cols int) (lo, hi int) {
+	hi = cols
+	for i := range l {
+		lo, hi = l[i].clip(at, lo, hi)
+	}
+	return lo, hi
+}
+
 // clip narrows the columns from lo to hi to those where the bound holds.
 func (l *limit) clip(at *coords, lo, hi int) (int, int) {
 	first, stride := l.eval(at), l.stride
@@ -105,15 +130,9 @@ func (l *limit) clip(at *coords, lo, hi int) (int, int) {
 
 // loadStrided reads from a location whose index and guard move evenly along a row.
 func (b *builder) loadStrided(l location, size int, guard index.Guard) register {
-	exprs := []index.Expr{l.index}
-	var limits []limit
-	for _, bound := range guard {
-		e := b.rewrite(bound.Expr)
-		stride, _ := b.stride(e, b.nest.col)
-		exprs, limits = append(exprs, e), append(limits, limit{b.compile(e), stride, bound.Limit})
-	}
-	s, varies := b.dependence(exprs...)
-	guarded, _ := b.dependence(exprs[1:]...)
+	limits, bounds, _ := b.limits(guard)
+	s, varies := b.dependence(append(bounds, l.index)...)
+	guarded, _ := b.dependence(bounds...)
 	set, c, row := b.set, b.cursor(l, size), b.nest.row
 	byRow := !c.linear || guarded&perRow != 0
 	return b.emit(l.dtype, varies, instruction{shape: s, run: func(w *worker, in *instruction) {
@@ -123,10 +142,7 @@ func (b *builder) loadStrided(l location, size int, guard index.Guard) register 
 			passes, rows = rows, 1
 		}
 		for pass := range passes {
-			lo, hi := 0, cols
-			for i := range limits {
-				lo, hi = limits[i].clip(&w.at, lo, hi)
-			}
+			lo, hi := limits.clip(&w.at, cols)
 			out := unsafe.Add(w.result(in), pass*cols*size)
 			if hi-lo < cols {
 				clear(unsafe.Slice((*byte)(out), rows*cols*size))

@@ -163,9 +163,9 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 	}
 
 	box := sizes(side, chunks)
-	o.row, o.col = 1, simd.Padded(side.points)
-	if col := c.chooseTile(box, []sink{{value: v}}).col; need == alongSum || need == anyLayout && col != noAxis && c.axes[col].role == reduced {
-		o.row, o.col = chunks.points, 1
+	o.row, o.col = 1, staggered(side.points)
+	if col := c.chooseTile(box, []sink{{value: v}}).col; need == alongSum || need == anyLayout && (side.points > 64 || col != noAxis && c.axes[col].role == reduced) {
+		o.row, o.col = staggered(chunks.points), 1
 	}
 	bytes := max(o.row*side.points, o.col*chunks.points) * dtype.Size()
 	shared := invariant || users > 1 && elements <= sharedElements
@@ -193,6 +193,14 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 	}}}
 }
 
+// staggered pads a row, and keeps long ones from all starting in the same few cache sets.
+func staggered(n int) int {
+	if n = simd.Padded(n); n%256 == 0 {
+		return n + simd.Pad
+	}
+	return n
+}
+
 // readDirectly sets the operand to be read in place, if the micro-kernels can do that quickly.
 func (c *stageCompiler) readDirectly(o *operand, l location, side, chunks grid, need layout) bool {
 	row, rowUniform := side.stride(c.space, l.index)
@@ -200,11 +208,16 @@ func (c *stageCompiler) readDirectly(o *operand, l location, side, chunks grid, 
 	if !rowUniform || !colUniform || need == alongSum && col != 1 {
 		return false
 	}
-	if need == alongSide {
-		// Padding must not be read, and rows far apart are worth packing if they are read many times.
-		last := side.cuts[max(len(side.cuts)-1, 0):]
-		reads := c.points(c.having(left, right)) / (side.points * side.boxes)
-		if row != 1 || last[0].size%simd.Pad != 0 || last[0].extent%simd.Pad != 0 || col > 128 && reads > 12 {
+	// Terms that lie far apart are worth packing if they are read many times.
+	reads, far := c.points(c.having(left, right))/(side.points*side.boxes), max(col, -col) > 128
+	switch need {
+	case anyLayout:
+		if far && (reads > 256 || reads > 16 && col%256 == 0) {
+			return false
+		}
+	case alongSide:
+		// Padding must not be read.
+		if last := len(side.cuts) - 1; row != 1 || side.cuts[last].size%simd.Pad != 0 || side.cuts[last].extent%simd.Pad != 0 || far && reads > 12 {
 			return false
 		}
 	}

@@ -29,8 +29,8 @@ type axis struct {
 // so that loops are longer. Axes are known by their position, and Time comes after the last.
 type space struct {
 	axes  []axis
-	with  map[string]index.Expr // the stage's variables in terms of the axes
-	exprs []index.Expr          // every address and bound of the stage, in terms of the axes
+	exprs []index.Expr   // every address and bound of the stage, in terms of the axes
+	known map[string]int // position in exprs, by the text that the stage has
 	named int
 }
 
@@ -38,7 +38,7 @@ type space struct {
 const maxAxes = 64
 
 func newSpace(stage *kernel.Stage) *space {
-	s := &space{with: map[string]index.Expr{}}
+	s := &space{known: map[string]int{}}
 	for i, extent := range stage.Parallel {
 		r := plain
 		switch p := stage.Product; {
@@ -55,10 +55,12 @@ func newSpace(stage *kernel.Stage) *space {
 		s.declare(kernel.ReducedVar(i), extent, reduced)
 	}
 	for _, store := range stage.Stores {
-		s.exprs = append(s.exprs, store.Index)
+		s.track(store.Index)
 	}
 	for _, v := range stage.Values() {
-		s.exprs = append(s.exprs, expressions(v)...)
+		for _, e := range expressions(v) {
+			s.track(e)
+		}
 	}
 	for len(s.axes) < maxAxes-1 && slices.ContainsFunc(s.exprs, s.split) {
 	}
@@ -79,8 +81,14 @@ func expressions(v *kernel.Value) []index.Expr {
 	return exprs
 }
 
+func (s *space) track(e index.Expr) {
+	key := e.String()
+	if _, ok := s.known[key]; !ok {
+		s.known[key], s.exprs = len(s.exprs), append(s.exprs, e)
+	}
+}
+
 func (s *space) declare(name string, extent int, r role) {
-	s.with[name] = index.Var(name, extent)
 	if extent > 1 {
 		s.axes = append(s.axes, axis{name, extent, r})
 	}
@@ -93,9 +101,6 @@ func (s *space) fresh(extent int, r role) (axis, index.Expr) {
 }
 
 func (s *space) substitute(with map[string]index.Expr) {
-	for name, e := range s.with {
-		s.with[name] = e.Substitute(with)
-	}
 	for i, e := range s.exprs {
 		s.exprs[i] = e.Substitute(with)
 	}
@@ -159,7 +164,12 @@ func (s *space) find(name string) int {
 }
 
 // rewrite puts one of the stage's expressions in terms of the axes.
-func (s *space) rewrite(e index.Expr) index.Expr { return e.Substitute(s.with) }
+func (s *space) rewrite(e index.Expr) index.Expr {
+	if e.IsConst() {
+		return e
+	}
+	return s.exprs[s.known[e.String()]]
+}
 
 // having lists the axes that have one of the roles.
 func (s *space) having(roles ...role) []int {

@@ -169,8 +169,8 @@ func (b *builder) round(r register) register {
 }
 
 // narrow turns a register into the form that its type has in memory, and widen turns it back.
-func (b *builder) narrow(r register) register { return b.recode(r, codecs[r.dtype].narrow) }
-func (b *builder) widen(r register) register  { return b.recode(r, codecs[r.dtype].widen) }
+func (b *builder) narrow(r register) register { return b.recode(r, b.codec(r.dtype).narrow) }
+func (b *builder) widen(r register) register  { return b.recode(r, b.codec(r.dtype).widen) }
 
 func (b *builder) recode(r register, k simd.Kernel) register {
 	if k == nil {
@@ -181,12 +181,18 @@ func (b *builder) recode(r register, k simd.Kernel) register {
 
 type codec struct{ widen, narrow simd.Kernel }
 
+func (b *builder) codec(d ir.DType) codec {
+	if d == ir.Bool {
+		return codec{b.set.Kernel("unpack", simd.Mask), b.set.Kernel("pack", simd.Mask)}
+	}
+	return codecs[d]
+}
+
 var codecs = [ir.Bool + 1]codec{
 	ir.BF16: {mapped(half.FromBF16), mapped(half.ToBF16)},
 	ir.F16:  {mapped(half.FromF16), mapped(half.ToF16)},
 	ir.I32:  integerCodec[int32](), ir.I16: integerCodec[int16](), ir.I8: integerCodec[int8](),
 	ir.U32: integerCodec[uint32](), ir.U16: integerCodec[uint16](), ir.U8: integerCodec[uint8](),
-	ir.Bool: {widenBool, narrowBool},
 }
 
 type integer interface {
@@ -199,20 +205,6 @@ func resize[To, From integer](dst, src, _, _ unsafe.Pointer, n, _ int) {
 	out := unsafe.Slice((*To)(dst), n)
 	for i, x := range unsafe.Slice((*From)(src), n) {
 		out[i] = To(x)
-	}
-}
-
-func widenBool(dst, src, _, _ unsafe.Pointer, n, _ int) {
-	out := unsafe.Slice((*int32)(dst), n)
-	for i, x := range unsafe.Slice((*uint8)(src), n) {
-		out[i] = -int32(x) >> 31
-	}
-}
-
-func narrowBool(dst, src, _, _ unsafe.Pointer, n, _ int) {
-	out := unsafe.Slice((*uint8)(dst), n)
-	for i, x := range unsafe.Slice((*uint32)(src), n) {
-		out[i] = uint8(x & 1)
 	}
 }
 

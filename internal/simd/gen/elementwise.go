@@ -121,18 +121,13 @@ func kernel(name string, size, arity int, f func([]vector) vector, keys ...strin
 		fmt.Fprintf(&tables, "%q: %s,\n", key, name)
 	}
 	function(name, "dst, a, b, c pointer, n, scalars int")
-	dst, n, vectors := parameter("dst"), parameter("n"), parameter("scalars")
-	NOTQ(vectors)
+	dst, n := parameter("dst"), parameter("n")
 	if size == 8 {
 		ADDQ(n, n)
 	}
 	var from, steps []Register
 	for i := range arity {
-		step := GP64()
-		MOVQ(vectors, step)
-		SHLQ(U8(5-i), step)
-		ANDQ(U8(32), step)
-		from, steps = append(from, parameter("abc"[i:i+1])), append(steps, step)
+		from, steps = append(from, parameter("abc"[i:i+1])), append(steps, step(i, 32))
 	}
 	x := make([]vector, arity)
 

@@ -13,17 +13,34 @@ func broadcastParameter(name string) vector {
 	return v
 }
 
-// fill needs n >= 8.
-func fill() {
-	function("fillAVX2", "dst pointer, n int, value uint32")
-	dst, last, value := parameter("dst"), parameter("n"), broadcastParameter("value")
-	LEAQ(Mem{Base: dst, Index: last, Scale: 4, Disp: -32}, last)
+// moveRows writes rows of at least 32 bytes, from rows of src or, to fill them, from one word of src each.
+// The last vector of a row may overlap the one before.
+func moveRows(name string, fills bool) {
+	function(name, "dst pointer, dstBytes int, src pointer, srcBytes, rows, bytes int")
+	dst, dstBytes, src, srcBytes, rows, last := parameter("dst"), parameter("dstBytes"), parameter("src"), parameter("srcBytes"), parameter("rows"), parameter("bytes")
+	SUBQ(U8(32), last)
+	at, x := GP64(), YMM()
+	move := func(at Register) {
+		if !fills {
+			VMOVUPS(Mem{Base: src, Index: at, Scale: 1}, x)
+		}
+		VMOVUPS(x, Mem{Base: dst, Index: at, Scale: 1})
+	}
+	Label("row")
+	if fills {
+		VBROADCASTSS(Mem{Base: src}, x)
+	}
+	XORQ(at, at)
 	Label("loop")
-	VMOVUPS(value, Mem{Base: dst})
-	ADDQ(U8(32), dst)
-	CMPQ(dst, last)
-	jump(JB, "loop")
-	VMOVUPS(value, Mem{Base: last})
+	move(at)
+	ADDQ(U8(32), at)
+	CMPQ(at, last)
+	jump(JL, "loop")
+	move(last)
+	ADDQ(dstBytes, dst)
+	ADDQ(srcBytes, src)
+	DECQ(rows)
+	jump(JNE, "row")
 	finish()
 }
 
