@@ -12,6 +12,7 @@ import (
 	"github.com/nnc-compiler/nnc/internal/engine"
 	"github.com/nnc-compiler/nnc/ir"
 	"github.com/nnc-compiler/nnc/passes"
+	"github.com/nnc-compiler/nnc/runtime/cuda"
 )
 
 // Device names where a model runs.
@@ -52,6 +53,10 @@ type Options struct {
 	Threads  int  // most cores that the CPU device uses; default all
 	MaxPlans int  // most input shapes that stay compiled; default 16
 
+	// Kernels holds results of Model.ExportKernels. With them the CUDA device needs only the
+	// driver, and NVRTC only for a shape that they lack.
+	Kernels []byte
+
 	// ExpectedSteps tells Auto how many runs or training steps must repay the GPU's
 	// start-up. With 0, start-up does not count.
 	ExpectedSteps int64
@@ -89,6 +94,11 @@ func (s *session) open(m *Model, mode ir.Mode, o Options, resume bool, setUp fun
 		}
 	}
 	job := devices.Job{Graph: sample, Steps: o.ExpectedSteps, Copies: mode == ir.Infer, Threads: o.Threads}
+	if len(o.Kernels) > 0 {
+		if job.Kernels, err = cuda.ParseSaved(o.Kernels); err != nil {
+			return err
+		}
+	}
 	device, err := devices.Open(string(cmp.Or(o.Device, Auto)), job, logf)
 	if err != nil {
 		return err

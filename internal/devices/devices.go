@@ -4,6 +4,8 @@ package devices
 import (
 	"fmt"
 	goruntime "runtime"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nnc-compiler/nnc/internal/cost"
@@ -20,10 +22,11 @@ var Names = []string{"auto", "cuda", "cpu", "ref"}
 
 // Job is what a device is wanted for.
 type Job struct {
-	Graph   *ir.Graph // one step; if nil, "auto" takes a GPU where there is one
-	Steps   int64     // 0 for so many that start-up does not count
-	Copies  bool      // each step copies its inputs and outputs, and waits
-	Threads int       // 0 for all cores
+	Graph   *ir.Graph   // one step; if nil, "auto" takes a GPU where there is one
+	Steps   int64       // 0 for so many that start-up does not count
+	Copies  bool        // each step copies its inputs and outputs, and waits
+	Threads int         // 0 for all cores
+	Kernels *cuda.Saved // may be nil
 }
 
 // What a GPU costs beside its steps.
@@ -37,13 +40,13 @@ const (
 func Open(name string, job Job, logf func(format string, args ...any)) (runtime.Device, error) {
 	switch name {
 	case "cuda":
-		return cuda.Open()
+		return cuda.OpenSaved(job.Kernels)
 	case "cpu":
 		return cpu.Open(job.Threads), nil
 	case "ref":
 		return ref.Open(), nil
 	case "auto":
-		device, why := choose(job, cuda.PresentTarget, cuda.Open)
+		device, why := choose(job, cuda.PresentTarget, func() (runtime.Device, error) { return cuda.OpenSaved(job.Kernels) })
 		logf("device %s: %s", device.Name(), why)
 		return device, nil
 	}
@@ -99,4 +102,19 @@ func rough(seconds float64) string {
 		return fmt.Sprintf("%.0f ms", seconds*1e3)
 	}
 	return fmt.Sprintf("%.0f s", seconds)
+}
+
+// Target returns the GPU to compile for: an architecture such as "sm_90", or for "" the GPU present, or else Hopper.
+func Target(arch string) (kernel.Target, error) {
+	if arch == "" {
+		if present, err := cuda.PresentTarget(); err == nil {
+			return present, nil
+		}
+		return kernel.Hopper, nil
+	}
+	number, err := strconv.Atoi(strings.TrimPrefix(arch, "sm_"))
+	if err != nil || number < 50 || number > 999 {
+		return kernel.Target{}, fmt.Errorf("%q is not a GPU architecture; write one from sm_50 up, such as sm_90", arch)
+	}
+	return cuda.ArchTarget(number), nil
 }

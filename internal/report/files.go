@@ -51,7 +51,8 @@ var storageNames = map[kernel.Storage]string{
 	kernel.Arena: "arena", kernel.OnChip: "on_chip", kernel.Zeroed: "zeroed",
 }
 
-// WriteCUDA writes kernels.cu and plan.json to dir, and a .cubin for each kernel if NVRTC is found.
+// WriteCUDA writes kernels.cu and plan.json to dir, and if NVRTC is found a .cubin for each
+// kernel and kernels.bin, which holds them all for Options.Kernels.
 func WriteCUDA(dir string, plan *kernel.Plan, logf func(format string, args ...any)) error {
 	module, err := codegen.Generate(plan)
 	if err != nil {
@@ -68,6 +69,10 @@ func WriteCUDA(dir string, plan *kernel.Plan, logf func(format string, args ...a
 	if errors.Is(err, cuda.ErrNoNVRTC) {
 		logf("no .cubin files are written: %v", err)
 	} else if err != nil {
+		return err
+	} else if saved, err := cuda.Save(module, plan.Target); err != nil {
+		return err
+	} else if err := write("kernels.bin", saved); err != nil {
 		return err
 	}
 

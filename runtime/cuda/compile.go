@@ -33,6 +33,9 @@ type compiler struct {
 	arch  int
 	cache cache
 	named bool // kernels keep their names and lines, for profilers
+
+	saved   map[cacheKey][]byte // CUBINs by source
+	missing error               // why nvrtc is nil
 }
 
 // newCompiler finds an NVRTC for arch whose code the driver can load, and says where it
@@ -65,7 +68,13 @@ func (c *compiler) compile(sources []source) ([]*Binary, error) {
 	shared := map[source]*Binary{}
 	var distinct []int
 	for i, s := range sources {
-		if !c.named {
+		if code := c.saved[keyOf(s.text)]; code != nil {
+			if s.name = ""; shared[s] == nil {
+				shared[s] = &Binary{codegen.Entry, code}
+			}
+		} else if c.nvrtc == nil {
+			return nil, fmt.Errorf("kernel %s is not among the saved kernels, which must be exported for these sizes and options by this version of nnc, and %w", s.name, c.missing)
+		} else if !c.named {
 			s.name = codegen.Entry
 		}
 		if shared[s] == nil {

@@ -48,24 +48,17 @@ type device struct {
 type resource interface{ release() error }
 
 // Open returns a queue on the first GPU, which CUDA_VISIBLE_DEVICES chooses. The device is also a Profiler.
-func Open() (runtime.Device, error) {
-	s, err := thisSystem()
-	if err != nil {
-		return nil, err
-	}
-	d, err := s.open()
-	if err != nil {
-		return nil, err
-	}
-	return d, nil
-}
+func Open() (runtime.Device, error) { return OpenSaved(nil) }
 
-func (s system) open() (d *device, err error) {
+func (s system) open() (*device, error) { return s.openSaved(nil) }
+
+func (s system) openSaved(saved *Saved) (d *device, err error) {
 	d = &device{gpu: s.gpus[0], owned: map[resource]struct{}{}}
 	if d.target, err = targetOf(d.gpu); err != nil {
 		return nil, err
 	}
-	if d.compiler, _, err = newCompiler(d.gpu.Arch, s.driver.Version); err != nil {
+	d.compiler, _, err = newCompiler(d.gpu.Arch, s.driver.Version)
+	if err = d.adopt(saved, err); err != nil {
 		return nil, err
 	}
 	d.tune = os.Getenv("NNC_TUNE") == "1"

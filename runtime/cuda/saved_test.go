@@ -1,0 +1,61 @@
+package cuda
+
+import (
+	"bytes"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	codegen "github.com/nnc-compiler/nnc/codegen/cuda"
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+func TestSavedKernelsNeedNoNVRTC(t *testing.T) {
+	s := openStandIn(t)
+	known, unknown := []source{{"a", emptyKernel}, {"b", emptyKernel}}, []source{{"c", emptyKernel + "\n"}}
+	hopper, err := save(known, kernel.Hopper)
+	check(t, err)
+	ampere, err := save(known, ArchTarget(80))
+	check(t, err)
+	open := func(data []byte) (*device, error) {
+		saved, err := ParseSaved(data)
+		check(t, err)
+		return s.system.openSaved(saved)
+	}
+	load := func(d *device, sources []source) error {
+		_, err := d.load(&kernel.Plan{Graph: &ir.Graph{}, Target: d.Target()}, make([]codegen.Function, len(sources)), sources)
+		return err
+	}
+
+	d, err := open(hopper)
+	check(t, err)
+	check(t, load(d, slices.Concat(known, unknown)))
+	check(t, d.Close())
+
+	t.Setenv("NNC_NVRTC", filepath.Join(t.TempDir(), "absent.so"))
+	_, err = open(ampere)
+	wantError(t, err, "none of the saved kernels is for this GPU's sm_90", "NVRTC")
+	d, err = open(slices.Concat(ampere, hopper))
+	check(t, err)
+	if d.Target() != kernel.Hopper {
+		t.Errorf("the target is %+v, want the saved %+v", d.Target(), kernel.Hopper)
+	}
+	check(t, load(d, known))
+	wantError(t, load(d, unknown), "kernel c is not among the saved kernels", "NVRTC")
+	check(t, d.Close())
+}
+
+func TestDamagedSavedKernelsAreRefused(t *testing.T) {
+	needCompiler(t)
+	data, err := save([]source{{"a", emptyKernel}}, kernel.Hopper)
+	check(t, err)
+	for at := 1; at < len(data); at += 1 + at/16 {
+		flipped := bytes.Clone(data)
+		flipped[at] ^= 0x80
+		for _, damaged := range [][]byte{flipped, data[:at]} {
+			_, err := ParseSaved(damaged)
+			wantError(t, err, "damaged")
+		}
+	}
+}
