@@ -71,6 +71,9 @@ func Define(signature ir.Signature, build BuildFunc) *Model {
 	return &Model{goModel{cloneSignature(signature), build}}
 }
 
+// Wrap returns the Model for your own implementation of [ir.Model], such as a reader of another file format.
+func Wrap(definition ir.Model) *Model { return &Model{definition} }
+
 // Signature returns a copy of the model's dimensions, inputs, outputs and training settings.
 func (m *Model) Signature() ir.Signature {
 	if m.check() != nil {
@@ -89,7 +92,7 @@ func (m *Model) Build(binding ir.Binding) (*ir.Graph, error) {
 
 func (m *Model) check() error {
 	if m == nil || m.definition == nil {
-		return errors.New("the model is empty; get one from Load, LoadFS, Parse or Define")
+		return errors.New("the model is empty; get one from Load, LoadFS, Parse, Define or Wrap")
 	}
 	return nil
 }

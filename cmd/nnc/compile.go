@@ -1,18 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	goruntime "runtime"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/nnc-compiler/nnc/internal/devices"
 	"github.com/nnc-compiler/nnc/internal/engine"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/internal/report"
-	"github.com/nnc-compiler/nnc/runtime/cuda"
 )
 
 type compileFlags struct {
@@ -40,9 +39,9 @@ func compileCommand() *cobra.Command {
 }
 
 func (c *compileFlags) run(path string) error {
-	arch, err := c.parseArch()
+	target, err := c.chooseTarget()
 	if err != nil {
-		return err
+		return usageError{err}
 	}
 	if c.target == "go" {
 		return errors.New("this version of nnc cannot generate Go; use --target cuda, or embed the model with the nnc package")
@@ -58,7 +57,7 @@ func (c *compileFlags) run(path string) error {
 	if err := config.CheckWeights(g.States); err != nil {
 		return about(path, err)
 	}
-	config.Passes.Target = c.chooseTarget(arch)
+	config.Passes.Target = target
 	if c.dump {
 		config.Passes.Dump = func(pass, text string) { c.cmd.PrintErrf("=== %s ===\n%s\n", pass, text) }
 	}
@@ -74,36 +73,16 @@ func (c *compileFlags) run(path string) error {
 	return c.print(plan)
 }
 
-// parseArch returns the number in --arch, or 0, and checks the flags that it goes with.
-func (c *compileFlags) parseArch() (int, error) {
+func (c *compileFlags) chooseTarget() (kernel.Target, error) {
 	switch {
 	case c.device == "ref":
-		return 0, usagef("the ref device compiles nothing; use --device cuda or cpu")
-	case c.device == "cpu" && c.target == "cuda" && (c.output != "" || c.arch != ""):
-		return 0, usagef("--device cpu shows the CPU's plan, which has no CUDA code; leave out -o and --arch")
-	case c.arch == "":
-		return 0, nil
+		return kernel.Target{}, errors.New("the ref device compiles nothing; use --device cuda or cpu")
+	case c.device != "cpu":
+		return devices.Target(c.arch)
+	case c.target == "cuda" && (c.output != "" || c.arch != ""):
+		return kernel.Target{}, errors.New("--device cpu shows the CPU's plan, which has no CUDA code; leave out -o and --arch")
 	}
-	arch, err := strconv.Atoi(strings.TrimPrefix(c.arch, "sm_"))
-	if err != nil || arch < 50 || arch > 999 {
-		return 0, usagef("--arch is %q; write an architecture from sm_50 up, such as sm_90", c.arch)
-	}
-	return arch, nil
-}
-
-func (c *compileFlags) chooseTarget(arch int) kernel.Target {
-	switch {
-	case c.device == "cpu" && c.threads > 0:
-		return kernel.Target{Processors: c.threads}
-	case c.device == "cpu":
-		return kernel.Target{Processors: goruntime.GOMAXPROCS(0)}
-	case arch != 0:
-		return cuda.ArchTarget(arch)
-	}
-	if present, err := cuda.PresentTarget(); err == nil {
-		return present
-	}
-	return kernel.Hopper
+	return kernel.Target{Processors: cmp.Or(c.threads, goruntime.GOMAXPROCS(0))}, nil
 }
 
 func (c *compileFlags) print(plan *kernel.Plan) error {
@@ -112,19 +91,19 @@ func (c *compileFlags) print(plan *kernel.Plan) error {
 		return printJSON(c.cmd, summary)
 	}
 	lines := []string{fmt.Sprintf("%s, %s of device memory (%s, %s, %s)",
-		count(summary.Launches, "launch", "launches"), byteSize(summary.PeakBytes), c.mode, summary.Target, summary.Precision)}
+		count(summary.Launches, "launch", "launches"), report.Bytes(summary.PeakBytes), c.mode, summary.Target, summary.Precision)}
 	for _, k := range summary.Kernels {
-		lines = append(lines, fmt.Sprintf("  %s\t%s", kernelLabel(k), plain(k.Nodes...)))
+		lines = append(lines, fmt.Sprintf("  %s\t%s", kernelLabel(k), report.Plain(k.Nodes...)))
 	}
 	for _, note := range summary.Notes {
-		lines = append(lines, "note: "+plain(note))
+		lines = append(lines, "note: "+report.Plain(note))
 	}
 	return printTable(c.cmd.OutOrStdout(), lines)
 }
 
 func kernelLabel(k report.Kernel) string {
 	if k.Launches > 1 {
-		return fmt.Sprintf("%s x%d", plain(k.Name), k.Launches)
+		return fmt.Sprintf("%s x%d", report.Plain(k.Name), k.Launches)
 	}
-	return plain(k.Name)
+	return report.Plain(k.Name)
 }

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"github.com/spf13/cobra"
 )
@@ -35,26 +33,6 @@ func printTable(w io.Writer, lines []string) error {
 		return err
 	}
 	return table.Flush()
-}
-
-// plain joins users' names, and quotes those that could disturb a terminal or a table.
-func plain(names ...string) string {
-	shown := make([]string, len(names))
-	for i, name := range names {
-		if shown[i] = name; strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
-			shown[i] = strconv.Quote(name)
-		}
-	}
-	return strings.Join(shown, ", ")
-}
-
-func byteSize(bytes int) string {
-	for i, unit := range []string{"GB", "MB", "kB"} {
-		if scale := math.Pow(1000, float64(3-i)); float64(bytes) >= scale {
-			return fmt.Sprintf("%.1f %s", float64(bytes)/scale, unit)
-		}
-	}
-	return fmt.Sprintf("%d bytes", bytes)
 }
 
 // count spells n with its noun.

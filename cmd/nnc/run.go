@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nnc-compiler/nnc"
+	"github.com/nnc-compiler/nnc/internal/report"
 )
 
 func runCommand() *cobra.Command {
@@ -46,7 +47,7 @@ func runCommand() *cobra.Command {
 			return nnc.WriteTensors(*output, outputs)
 		}
 		for _, name := range model.Signature().Outputs {
-			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %v\n%s", plain(name), outputs[name].Type, preview(outputs[name])); err != nil {
+			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %v\n%s", report.Plain(name), outputs[name].Type, preview(outputs[name])); err != nil {
 				return err
 			}
 		}

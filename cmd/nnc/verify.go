@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nnc-compiler/nnc/internal/devices"
+	"github.com/nnc-compiler/nnc/internal/report"
 	"github.com/nnc-compiler/nnc/internal/verify"
 	"github.com/nnc-compiler/nnc/ir"
 )
@@ -61,21 +62,21 @@ func (v *verifyFlags) check(path string) (err error) {
 	}
 	var failures []error
 	for _, mode := range wanted {
-		report, err := v.verifier.Check(v.cmd.Context(), model, ir.Binding{Mode: modes[mode], Dims: v.dims})
-		if len(report.Rows) > 0 {
-			err = errors.Join(err, v.print(path, mode, report))
+		result, err := v.verifier.Check(v.cmd.Context(), model, ir.Binding{Mode: modes[mode], Dims: v.dims})
+		if len(result.Rows) > 0 {
+			err = errors.Join(err, v.print(path, mode, result))
 		}
-		if err == nil && !report.OK() {
-			err = fmt.Errorf("in %s mode, %q is the first node that differs from the reference", mode, report.Node)
+		if err == nil && !result.OK() {
+			err = fmt.Errorf("in %s mode, %q is the first node that differs from the reference", mode, result.Node)
 		}
 		failures = append(failures, about(path, err))
 	}
 	return errors.Join(failures...)
 }
 
-func (v *verifyFlags) print(path, mode string, report verify.Report) error {
-	lines, worst, verdict := []string{""}, report.Rows[0], "ok"
-	for _, row := range report.Rows {
+func (v *verifyFlags) print(path, mode string, result verify.Report) error {
+	lines, worst, verdict := []string{""}, result.Rows[0], "ok"
+	for _, row := range result.Rows {
 		if row.Error*worst.Tolerance > worst.Error*row.Tolerance {
 			worst = row
 		}
@@ -84,10 +85,10 @@ func (v *verifyFlags) print(path, mode string, report verify.Report) error {
 			mark, verdict = "\tDIFFERS", "FAILED"
 		}
 		if v.verbose || !row.OK() {
-			lines = append(lines, fmt.Sprintf("  %s\t%s\terror %.1e\ttolerance %.1e%s", row.Kind, plain(row.Name), row.Error, row.Tolerance, mark))
+			lines = append(lines, fmt.Sprintf("  %s\t%s\terror %.1e\ttolerance %.1e%s", row.Kind, report.Plain(row.Name), row.Error, row.Tolerance, mark))
 		}
 	}
 	lines[0] = fmt.Sprintf("%s  %s, %s on %s: %s, worst error %.1e of %.1e allowed (%s %s)", verdict, path, mode, v.verifier.Device.Name(),
-		count(len(report.Rows), "tensor", "tensors"), worst.Error, worst.Tolerance, worst.Kind, plain(worst.Name))
+		count(len(result.Rows), "tensor", "tensors"), worst.Error, worst.Tolerance, worst.Kind, report.Plain(worst.Name))
 	return printTable(v.cmd.OutOrStdout(), lines)
 }

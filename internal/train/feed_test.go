@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -11,8 +12,10 @@ import (
 	"github.com/nnc-compiler/nnc/format/modeljson"
 	"github.com/nnc-compiler/nnc/internal/bind"
 	"github.com/nnc-compiler/nnc/internal/engine"
+	"github.com/nnc-compiler/nnc/internal/hostcuda"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/internal/sample"
+	"github.com/nnc-compiler/nnc/internal/testenv"
 	"github.com/nnc-compiler/nnc/ir"
 	"github.com/nnc-compiler/nnc/runtime"
 	"github.com/nnc-compiler/nnc/runtime/cpu"
@@ -109,5 +112,21 @@ func TestDataThatDoesNotFitIsStreamed(t *testing.T) {
 	want.Logs = append(want.Logs, notice, notice)
 	if diff := cmp.Diff(want, fitAwkward(t, smallGPU{ref.Open(), 1 << 16}, 50, 4, WhereBest)); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestFeederAsGeneratedCUDA(t *testing.T) {
+	_, err := exec.LookPath("g++")
+	testenv.Need(t, err)
+	var runs []history
+	for _, residence := range []Residence{OnHost, OnDevice} {
+		device, err := hostcuda.Open(kernel.Hopper)
+		if err != nil {
+			t.Fatal(err)
+		}
+		runs = append(runs, fitAwkward(t, device, 14, 3, residence))
+	}
+	if diff := cmp.Diff(runs[0], runs[1]); diff != "" {
+		t.Errorf("-streamed +resident:\n%s", diff)
 	}
 }

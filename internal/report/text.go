@@ -1,0 +1,30 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Plain joins users' names, and quotes those that could disturb a terminal or a table.
+func Plain(names ...string) string {
+	shown := make([]string, len(names))
+	for i, name := range names {
+		if shown[i] = name; strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+			shown[i] = strconv.Quote(name)
+		}
+	}
+	return strings.Join(shown, ", ")
+}
+
+// Bytes spells a size in decimal units.
+func Bytes(bytes int) string {
+	for i, unit := range []string{"GB", "MB", "kB"} {
+		if scale := math.Pow(1000, float64(3-i)); float64(bytes) >= scale {
+			return fmt.Sprintf("%.1f %s", float64(bytes)/scale, unit)
+		}
+	}
+	return fmt.Sprintf("%d bytes", bytes)
+}
