@@ -5,5 +5,8 @@ linters:
   settings:
     misspell:
       ignore-rules: [cancelled]
+  exclusions:
+    rules:
+      - {path: example_test\.go, linters: [errcheck], source: defer}
 formatters:
   enable: [gofmt]
