@@ -11,11 +11,13 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/nnc-compiler/nnc/format/modeljson"
+	"github.com/nnc-compiler/nnc/format/onnx"
 	"github.com/nnc-compiler/nnc/ir"
 )
 
@@ -24,37 +26,51 @@ type Model struct {
 	definition ir.Model
 }
 
-// Load reads a model file.
+// Load reads a model file, JSON or ONNX. Other files that it uses must lie inside its folder.
 func Load(path string) (*Model, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
+	folder, err := os.OpenRoot(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	m, err := parse(path, data, folder.FS())
+	return m, errors.Join(err, folder.Close())
 }
 
 // LoadFS reads a model file from fsys, such as an embed.FS.
-func LoadFS(fsys fs.FS, path string) (*Model, error) {
+func LoadFS(fsys fs.FS, name string) (*Model, error) {
 	if fsys == nil {
 		return nil, errors.New("the file system is nil")
 	}
-	data, err := fs.ReadFile(fsys, path)
+	data, err := fs.ReadFile(fsys, name)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
+	folder, err := fs.Sub(fsys, path.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	return parse(name, data, folder)
 }
 
-// Parse decodes a model. The extension of name tells the format, and errors cite name.
-func Parse(name string, data []byte) (*Model, error) {
+// Parse decodes a model that uses no other file. The extension of name tells the format, and
+// errors cite name. An ONNX model shares data's memory.
+func Parse(name string, data []byte) (*Model, error) { return parse(name, data, nil) }
+
+func parse(name string, data []byte, folder fs.FS) (_ *Model, err error) {
+	m := &Model{}
 	if strings.EqualFold(filepath.Ext(name), ".onnx") {
-		return nil, fmt.Errorf("%s: this version of nnc cannot import ONNX; describe the model in JSON", name)
+		m.definition, err = onnx.Parse(name, data, folder)
+	} else {
+		m.definition, err = modeljson.ParseFS(name, data, folder)
 	}
-	definition, err := modeljson.Parse(name, data)
 	if err != nil {
 		return nil, err
 	}
-	return &Model{definition}, nil
+	return m, nil
 }
 
 // Nodes holds nodes of a graph by name.

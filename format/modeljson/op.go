@@ -46,6 +46,7 @@ func init() {
 		{"Losses", lossOps()},
 		{"Layers", layerOps()},
 		{"Loops", loopOps()},
+		{"Imported models", importOps()},
 	}
 	for _, s := range sections {
 		for i := range s.ops {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nnc-compiler/nnc/format/internal/onnxpb"
 	"github.com/nnc-compiler/nnc/internal/atomicfile"
 	"github.com/nnc-compiler/nnc/ir"
 )
@@ -83,6 +84,8 @@ func decode(s source, data []byte) (map[string]*ir.Tensor, error) {
 		return nil, errors.New("pickled files are not read; save the tensors with safetensors.torch.save_file")
 	case extension == ".xlsx" || extension == ".xls" || extension == ".ods":
 		return nil, errors.New("spreadsheets are not read; save the sheet as CSV")
+	case extension == ".pb":
+		one = onnxpb.DecodeTensor
 	case isSafetensors(data):
 		many = decodeSafetensors
 	case bytes.HasPrefix(data, []byte("PK\x03\x04")) || bytes.HasPrefix(data, []byte("PK\x05\x06")):

@@ -1,0 +1,150 @@
+package onnx
+
+import (
+	"github.com/nnc-compiler/nnc/ir"
+	"github.com/nnc-compiler/nnc/ir/nn"
+)
+
+func normalizationOps() table {
+	return table{
+		"BatchNormalization": {inputs: "x scale b mean var", attrs: "epsilon momentum training_mode", since: 7, lower: batchNormalization,
+			note: "Uses the stored statistics unless it has `training_mode`, in fine-tuning too."},
+		"LayerNormalization":        {inputs: "x scale b?", attrs: "axis epsilon stash_type", lower: layerNormalization},
+		"RMSNormalization":          {inputs: "x scale", attrs: "axis epsilon stash_type", lower: rmsNormalization},
+		"GroupNormalization":        {inputs: "x scale bias", attrs: "epsilon num_groups stash_type", lower: groupNormalization},
+		"InstanceNormalization":     {inputs: "x scale b", attrs: "epsilon", lower: instanceNormalization},
+		"MeanVarianceNormalization": {inputs: "x", attrs: "axes", lower: meanVarianceNormalization},
+		"LpNormalization":           {inputs: "x", attrs: "axis p", lower: lpNormalization},
+		"LRN":                       {inputs: "x", attrs: "alpha beta bias size", lower: localResponse},
+	}
+}
+
+func (c *call) epsilon() float64 { return c.float("epsilon", 1e-5) }
+
+// stashed returns x in the type that statistics are computed in, which is never narrower than its own.
+func (c *call) stashed(x *ir.Node) *ir.Node {
+	if c.dtype("stash_type", ir.F32) == ir.F64 {
+		return c.Cast(x, ir.F64)
+	}
+	return c.widened(x)
+}
+
+func batchNormalization(c *call) *ir.Node {
+	x, scale, bias, oldMean, oldVariance := c.in[0], c.in[1], c.in[2], c.in[3], c.in[4]
+	if len(x.Shape) == 1 {
+		x = c.split(x, 0, x.Shape[0], 1)
+	}
+	if !c.flag("training_mode", false) {
+		return c.Reshape(nn.BatchNormInference(c.Builder, x, scale, bias, oldMean, oldVariance, c.epsilon()), c.in[0].Shape...)
+	}
+	y, mean, variance := nn.BatchNormTraining(c.Builder, x, scale, bias, c.epsilon())
+	running := func(old, batch *ir.Node) *ir.Node {
+		momentum := c.float("momentum", 0.9)
+		return c.Add(c.times(old, momentum), c.times(c.Cast(batch, old.DType), 1-momentum))
+	}
+	return c.give(c.Reshape(y, c.in[0].Shape...), running(oldMean, mean), running(oldVariance, variance))
+}
+
+func layerNormalization(c *call) *ir.Node {
+	x := c.in[0]
+	wide, axes := c.stashed(x), span(c.axisOf(x, -1), len(x.Shape))
+	y := c.Mul(c.Cast(nn.Normalize(c.Builder, wide, c.epsilon(), axes...), x.DType), c.spreadTo(c.in[1], x.Shape))
+	if c.in[2] != nil {
+		y = c.Add(y, c.spreadTo(c.in[2], x.Shape))
+	}
+	if !c.wants(1) && !c.wants(2) {
+		return y
+	}
+	mean, stash := c.mean(wide, axes), c.dtype("stash_type", ir.F32)
+	return c.give(y, c.Cast(mean, stash), c.Cast(c.inverseRMS(c.Sub(wide, mean), axes), stash))
+}
+
+func (c *call) inverseRMS(x *ir.Node, axes []int) *ir.Node {
+	return c.Apply(ir.OpRsqrt, c.plus(c.mean(c.Mul(x, x), axes), c.epsilon()))
+}
+
+func rmsNormalization(c *call) *ir.Node {
+	x, scale := c.stashed(c.in[0]), c.in[1]
+	normal := c.Mul(x, c.inverseRMS(x, span(c.axisOf(x, -1), len(x.Shape))))
+	return c.Mul(c.Cast(normal, scale.DType), c.spreadTo(scale, x.Shape))
+}
+
+// perChannel applies the scale and the bias, inputs 1 and 2, along axis 1 of x.
+func (c *call) perChannel(x *ir.Node) *ir.Node {
+	spread := func(vector *ir.Node) *ir.Node { return c.spreadTo(c.along(vector, 1, len(x.Shape)), x.Shape) }
+	return c.Add(c.Mul(x, spread(c.in[1])), spread(c.in[2]))
+}
+
+func groupNormalization(c *call) *ir.Node {
+	x, groups := c.ranked(0, 2, ir.MaxRank), c.requiredInt("num_groups")
+	c.require(groups >= 1 && x.Shape[1]%groups == 0, "cannot divide %d channels into %d groups", x.Shape[1], groups)
+	grouped := c.split(c.stashed(x), 1, groups, x.Shape[1]/groups)
+	normal := c.Cast(nn.Normalize(c.Builder, grouped, c.epsilon(), span(2, len(grouped.Shape))...), x.DType)
+	if c.opset < 21 { // the scale and bias are per group
+		return c.Reshape(c.perChannel(normal), x.Shape...)
+	}
+	return c.perChannel(c.Reshape(normal, x.Shape...))
+}
+
+func instanceNormalization(c *call) *ir.Node {
+	x := c.ranked(0, 3, ir.MaxRank)
+	return c.perChannel(nn.Normalize(c.Builder, x, c.epsilon(), span(2, len(x.Shape))...))
+}
+
+func meanVarianceNormalization(c *call) *ir.Node {
+	x := c.widened(c.in[0])
+	axes := c.axes(c.ints("axes", 0, 2, 3), len(x.Shape))
+	centred := c.Sub(x, c.mean(x, axes))
+	return c.Cast(c.Div(centred, c.plus(c.Apply(ir.OpSqrt, c.mean(c.Mul(centred, centred), axes)), 1e-9)), c.in[0].DType)
+}
+
+func lpNormalization(c *call) *ir.Node {
+	x, p := c.widened(c.in[0]), c.integer("p", 2)
+	c.require(p == 1 || p == 2, "needs a p of 1 or 2, not %d", p)
+	norm := [...]reducer{1: (*call).norm1, 2: (*call).norm2}[p](c, x, []int{c.axisOf(x, -1)})
+	return c.Cast(c.Div(x, c.Where(c.equal(norm, c.like(x, 0)), c.like(x, 1), norm)), c.in[0].DType)
+}
+
+func localResponse(c *call) *ir.Node {
+	x, size := c.widened(c.ranked(0, 2, ir.MaxRank)), c.requiredInt("size")
+	c.require(size >= 1, "needs a size of at least 1, not %d", size)
+	near := nn.Sum(c.Builder, c.Window(c.Pad(c.Mul(x, x), 1, (size-1)/2, size/2, 0, 0), 1, size, 1, 1), false, -1)
+	base := c.plus(c.times(near, c.float("alpha", 1e-4)/float64(size)), c.float("bias", 1))
+	return c.Cast(c.Div(x, c.Apply(ir.OpPow, base, c.like(x, c.float("beta", 0.75)))), c.in[0].DType)
+}
+
+func lossOps() table {
+	const attrs = "ignore_index reduction=mean|sum|none"
+	return table{
+		"NegativeLogLikelihoodLoss": {inputs: "x target weight?", attrs: attrs,
+			lower: func(c *call) *ir.Node { return c.likelihoodLoss(c.ranked(0, 2, ir.MaxRank)) }},
+		"SoftmaxCrossEntropyLoss": {inputs: "scores labels weights?", attrs: attrs, lower: func(c *call) *ir.Node {
+			logProbabilities := nn.LogSoftmax(c.Builder, c.ranked(0, 2, ir.MaxRank), 1)
+			return c.give(c.likelihoodLoss(logProbabilities), logProbabilities)
+		}},
+	}
+}
+
+func (c *call) likelihoodLoss(logProbabilities *ir.Node) *ir.Node {
+	x, labels := c.widened(logProbabilities), c.Cast(c.in[1], ir.I64)
+	want := append(ir.Shape{x.Shape[0]}, x.Shape[2:]...)
+	c.require(labels.Shape.Equal(want), "needs labels of shape %v, not %v", want, labels.Shape)
+	counted := c.Full(ir.Bool, 1, want...)
+	if c.has("ignore_index") {
+		counted = c.Apply(ir.OpNe, labels, c.integers([]int{c.requiredInt("ignore_index")}))
+	}
+	labels = c.Where(counted, labels, c.like(labels, 0))
+	weights := c.like(x, 1)
+	if c.in[2] != nil {
+		weights = nn.Lookup(c.Builder, c.Cast(c.ranked(2, 1, 1), x.DType), labels)
+	}
+	picked := c.Reshape(c.Gather(x, c.Reshape(labels, x.Shape.With(1, 1)...), 1), want...)
+	loss := c.Where(counted, c.Apply(ir.OpNeg, c.Mul(picked, weights)), c.like(x, 0))
+	switch c.choice("reduction") {
+	case "sum":
+		loss = nn.Sum(c.Builder, loss, false)
+	case "mean":
+		loss = c.Div(nn.Sum(c.Builder, loss, false), nn.Sum(c.Builder, c.Where(counted, weights, c.like(x, 0)), false))
+	}
+	return c.Cast(loss, logProbabilities.DType)
+}
