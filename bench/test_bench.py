@@ -1,0 +1,39 @@
+"""Tests of the benchmark's own logic. Run them with `python3 -m unittest discover bench`."""
+
+import json
+import unittest
+from pathlib import Path
+
+from catalog import MAIN, WORKLOADS, peers_of
+from table import Row, markdown
+
+
+class CatalogTest(unittest.TestCase):
+    def test_main_workloads_are_the_model_files(self) -> None:
+        for name, workload in MAIN.items():
+            file = "lstm_stack" if name.startswith("lstm_stack") else name
+            want, got = json.loads((Path(__file__).parent / "workloads" / f"{file}.json").read_text()), workload.spec.model()
+            if file != name:
+                want["dims"] = got["dims"]
+            self.assertEqual(got, want, name)
+
+    def test_workloads_differ_and_have_peers(self) -> None:
+        self.assertEqual(len({json.dumps(w.spec.model()) for w in WORKLOADS.values()}), len(WORKLOADS))
+        self.assertTrue(all(peers_of(w) for w in WORKLOADS.values()))
+
+
+class TableTest(unittest.TestCase):
+    def test_ratio_is_against_the_fastest_peer_on_the_same_machine(self) -> None:
+        common = {"workload": "mlp_dropout", "precision": "f32", "machine": "A", "device": "cuda"}
+        rows: list[Row] = [
+            {"peer": "nnc", "us": 50, "launches": 9},
+            {"peer": "nnc", "us": 100, "launches": 8},
+            {"peer": "torch-eager", "us": 1500},
+            {"peer": "jax-scan", "us": 130},
+            {"peer": "torch-compile", "error": "no\ncompiler"},
+            {"peer": "jax-jit", "us": 1, "machine": "B"},
+            {"peer": "jax-jit", "us": 2, "precision": "tf32"},
+        ]
+        text = markdown([common | row for row in rows])
+        self.assertIn("| `mlp_dropout` | f32 | 1,500 | 130 JAX scan | 100 | 8 | **1.30×** | 1.4×, **missed** |", text)
+        self.assertIn("torch-compile failed on `mlp_dropout` at f32: no compiler", text)
