@@ -23,7 +23,8 @@ var longModels = []struct {
 	}},
 	{"residual", func(b *ir.Builder, x *ir.Node, n int) *ir.Node {
 		for i := range n / 5 {
-			y := nn.Linear(b.Named(fmt.Sprint("fc", i)), nn.LayerNorm(b.Named(fmt.Sprint("norm", i)), x, 1e-5), 64, true)
+			y := nn.LayerNorm(b.Named(fmt.Sprint("norm", i)), x, 1e-5)
+			y = nn.Linear(b.Named(fmt.Sprint("fc", i)), y, 64, true)
 			x = b.Add(x, nn.Dropout(b, b.Apply(ir.OpRelu, y), 0.1))
 		}
 		return x
