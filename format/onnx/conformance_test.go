@@ -65,7 +65,7 @@ func runOnce(model *nnc.Model, device nnc.Device, inputs nnc.Tensors) (nnc.Tenso
 }
 
 // runCase runs a folder in ONNX's test layout.
-func runCase(dir string, device nnc.Device, absolute float64) error {
+func runCase(dir string, device nnc.Device) error {
 	model, err := nnc.Load(filepath.Join(dir, "model.onnx"))
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func runCase(dir string, device nnc.Device, absolute float64) error {
 	for i, name := range model.Signature().Outputs {
 		want, err := read("output", i)
 		if err == nil {
-			err = agree(outputs[name], want, absolute)
+			err = agree(outputs[name], want, 1e-7)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -119,7 +119,7 @@ func TestConformance(t *testing.T) {
 			if !pattern.MatchString(name) {
 				continue
 			}
-			switch err := runCase(filepath.Dir(model), device, 1e-7); {
+			switch err := runCase(filepath.Dir(model), device); {
 			case numpyRandom.MatchString(name) && errors.Is(err, errWrongValue):
 			case err == nil:
 				if passing = append(passing, name); !slices.Contains(listed, name) && !*update {

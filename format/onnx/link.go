@@ -49,7 +49,7 @@ type unsupported map[string][]string
 
 func (u unsupported) Error() string {
 	var text strings.Builder
-	text.WriteString("the model uses what nnc does not support (docs/onnx.md lists what it does):")
+	text.WriteString("the model uses what nnc does not support (docs/onnx-ops.md lists what it does):")
 	for _, what := range slices.Sorted(maps.Keys(u)) {
 		fmt.Fprintf(&text, "\n  %s, at %.80q", what, u[what][0])
 		if more := len(u[what]) - 1; more > 0 {

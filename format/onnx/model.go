@@ -1,14 +1,17 @@
 // Package onnx imports ONNX models. Operators become primitives of package ir, so they
-// fuse and have gradients. docs/onnx.md lists them.
+// fuse and have gradients. docs/onnx-ops.md lists them.
 package onnx
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/nnc-compiler/nnc/format/internal/onnxpb"
 	"github.com/nnc-compiler/nnc/internal/suggest"
@@ -176,11 +179,9 @@ func fits(t ir.Type, port ir.Port) bool {
 }
 
 func describe(port ir.Port) string {
-	dims := make([]any, len(port.Shape))
+	dims := make([]string, len(port.Shape))
 	for i, dim := range port.Shape {
-		if dims[i] = dim.Size; dim.Name != "" {
-			dims[i] = dim.Name
-		}
+		dims[i] = cmp.Or(dim.Name, strconv.Itoa(dim.Size))
 	}
-	return fmt.Sprintf("%v%v", port.DType, dims)
+	return fmt.Sprintf("%v[%s]", port.DType, strings.Join(dims, ","))
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/nnc-compiler/nnc/ir"
 )
 
-// op is one row of the operator table. Checking, lowering and docs/onnx.md all come from it.
+// op is one row of the operator table. Checking, lowering and docs/onnx-ops.md all come from it.
 type op struct {
 	// inputs holds their names. After a name, ? makes it optional, * repeats it,
 	// ! says that its value must be known while building, and ~ that only its type is read.
