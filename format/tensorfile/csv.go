@@ -18,6 +18,9 @@ import (
 // elementColumn matches the "probs[3]" that WriteCSV calls a column of a wider tensor.
 var elementColumn = regexp.MustCompile(`^(.+)\[\d+\]$`)
 
+// totalLabel matches what a spreadsheet calls the row under its data.
+var totalLabel = regexp.MustCompile(`(?i)^((grand )?totals?|sum):?$`)
+
 func decodeCSV(s source, data []byte) (map[string]*ir.Tensor, error) {
 	text := textfile.Decode(data)
 	if strings.Contains(text, "\x00") {
@@ -156,8 +159,9 @@ func (t *table) read(columns []int, dtype ir.DType) (*ir.Tensor, error) {
 		return nil, err
 	}
 	out, row := ir.NewTensor(dtype, 0, len(columns)), ir.NewTensor(dtype, len(columns))
+	var last record
 	for r := range t.rows() {
-		if r.open {
+		if last = (record{line: r.line, cells: append(last.cells[:0], r.cells...)}); r.open {
 			return nil, unclosed(r)
 		}
 		if len(r.cells) > t.width {
@@ -176,6 +180,9 @@ func (t *table) read(columns []int, dtype ir.DType) (*ir.Tensor, error) {
 		}
 		out.Data = append(out.Data, row.Data...)
 		out.Shape[0]++
+	}
+	if at := slices.IndexFunc(last.cells, totalLabel.MatchString); at >= 0 {
+		return nil, t.cellError(last, at, fmt.Errorf("%q may mark a row of totals; remove the row, or change the label if it is data", last.cells[at]))
 	}
 	return out, nil
 }

@@ -91,6 +91,7 @@ func TestDoubtfulTablesAreRefused(t *testing.T) {
 		{"l,2\n3,4\n", "", `line 1, column 1: "l" is not a number`},
 		{"1,2\n3,4\n5,6,7\n", "", "line 3 has 3 values"},
 		{"1,2\nTotal,3\n", "", `line 2, column 1: "Total" is not a number`},
+		{"x,1,2\nTotal,1,2\n", ":2..3", `line 2, column 1: "Total" may mark a row of totals`},
 		{"1\t2\n1,234\t5\n", "", "line 2, column 1: the comma in \"1,234\" may mark decimals or thousands"},
 		{"1,5;2\n1.234;5\n", "", `line 2, column 1: "1.234" does not fit the decimal mark`},
 		{"0,1\n0.5,1.5\n", "", "line 1 counts 0, 1"},

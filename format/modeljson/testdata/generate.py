@@ -17,7 +17,7 @@ class Recorder:
         self.inputs = [{"name": name, "shape": list(x.shape), "dtype": dtypes[x.dtype]} for name, x in inputs.items()]
         self.nodes: list[dict[str, Any]] = []
 
-    def add(self, op: str, inputs: list[Any], value: torch.Tensor, layer: nn.Module | None = None, **attrs: Any) -> None:
+    def add(self, op: str, inputs: list[Any], value: torch.Tensor, layer: nn.Module | None = None, /, **attrs: Any) -> None:
         name = f"{op}_{len(self.nodes)}"
         self.nodes.append({"name": name, "op": op, "inputs": inputs, **attrs})
         self.tensors[name] = value
