@@ -28,7 +28,9 @@ func decodeCSV(s source, data []byte) (map[string]*ir.Tensor, error) {
 	}
 	wanted := strings.Split(strings.ReplaceAll(s.columns, "..", ","), ",")
 	for _, input := range s.inputs {
-		wanted = append(wanted, input.Name)
+		if s.name == "" {
+			wanted = append(wanted, input.Name)
+		}
 	}
 	t, err := findTable(text, func(cells []string) bool {
 		return slices.ContainsFunc(wanted, func(name string) bool {
