@@ -53,6 +53,7 @@ func measureStage(stage *kernel.Stage, room *int) workload {
 	for _, v := range stage.Outer() {
 		w.ops += points * float64(v.Cost())
 	}
+	oneRow := *room > 0 && stage.Product != nil && len(stage.Product.Rows)*len(stage.Product.Cols) == 0
 	seen := map[*kernel.Buffer]bool{}
 	for _, a := range stage.Accesses() {
 		if seen[a.Buffer] {
@@ -65,7 +66,7 @@ func measureStage(stage *kernel.Stage, room *int) workload {
 			bytes = min(bytes, points*float64(a.Buffer.DType.Size()))
 		}
 		w.bytes += bytes
-		if stage.Skeleton != kernel.Map && !timed && (*room > 0 || stage.RowsFor(a) == 1) {
+		if stage.Skeleton != kernel.Map && !timed && !a.Writes && (oneRow || stage.RowsFor(a) == 1) {
 			w.common += bytes
 		}
 	}

@@ -39,7 +39,11 @@ func (d *draft) finish(to *kernel.Buffer, address index.Expr, value *kernel.Valu
 
 func (c *compilation) load(b *kernel.Buffer, address index.Expr, guard index.Guard) *kernel.Value {
 	if b.Len == 1 {
-		address, guard = index.Expr{}, nil
+		address = index.Expr{}
+	}
+	// A guard that the address does not need would keep the load from being hoisted or shared.
+	if lo, hi := address.Range(); lo >= 0 && hi < b.Len && !slices.ContainsFunc(guard, func(b index.Bound) bool { return address.UsesAllOf(b.Expr) }) {
+		guard = nil
 	}
 	return c.pool.Make(kernel.Value{Kind: kernel.Load, DType: b.DType, Buffer: b, Index: address, Guard: guard})
 }

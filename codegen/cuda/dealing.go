@@ -26,6 +26,18 @@ func (d dealing) rounds() int {
 	return d.along / d.abreast * ceilDiv(d.across, threads/d.abreast)
 }
 
+// keepsRow reports whether each thread stays on one row of the grid.
+func (d dealing) keepsRow() bool { return d.abreast*d.across <= threads && d.abreast > 0 }
+
+// splitsInto reports whether the rounds can be taken n at a time, with each group in whole columns or within one.
+func (d dealing) splitsInto(n int) bool {
+	if d.abreast == 0 {
+		return d.rounds()%n == 0
+	}
+	rows := ceilDiv(d.across, threads/d.abreast)
+	return rows%n == 0 || n%rows == 0 && d.rounds()%n == 0
+}
+
 // freshAddresses returns the share of a thread's rounds that start a new row or column.
 func (d dealing) freshAddresses() float64 {
 	if d.abreast == 0 {

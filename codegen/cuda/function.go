@@ -53,6 +53,7 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 		outer := e.writer
 		e.writer = &writer{depth: outer.depth + min(1, len(k.Tasks)-1)}
 		e.line("const %s block = %s;", e.index, strings.TrimSuffix(fmt.Sprintf("blockIdx.x - %d", f.Blocks), " - 0"))
+		e.line("ASSUME(block >= 0);")
 		need := e.task(task)
 		f.Blocks, f.SharedBytes = f.Blocks+need.blocks, max(f.SharedBytes, need.sharedBytes)
 		e.writer = outer.branch(e.writer, i, len(k.Tasks), fmt.Sprintf("blockIdx.x < %d", f.Blocks))

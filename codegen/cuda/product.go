@@ -76,9 +76,13 @@ func (e *emitter) accessTo(x matrices, side int, dtype ir.DType) access {
 		return main != nil && extent%width == 0 && isVectorLoad(e.operandAt(probe, side, access{alongDepth: a.alongDepth, width: width}), width)
 	})
 	a.copied = operand.Kind == kernel.Load && len(operand.Args) == 0 && operand.DType == dtype && e.plan.Target.Arch >= 80
-	for _, v := range kernel.Order(e.operandAt(x, side, a)) {
+	roots := []*kernel.Value{e.operandAt(x, side, a)}
+	if short, ok := e.shortcutFor(roots); ok {
+		roots = append(short.roots, short.tied)
+	}
+	for _, v := range kernel.Order(roots...) {
 		switch {
-		case v.Kind == kernel.Apply:
+		case v.Kind == kernel.Apply || v.Kind == kernel.Random:
 			a.cost += v.Cost() * a.width
 		case v.Index.Uses("k"):
 			a.cost += 2
@@ -124,6 +128,7 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	for _, v := range s.Outer() {
 		p.epilogueCost += v.Cost()
 	}
+	p.stores = len(s.Stores)
 	t := e.tilingFor(p)
 	e.products = append(e.products, fmt.Sprint(p))
 	if fits := t.blocksPerProcessor(p, e.plan.Target); e.minBlocks == 0 || fits < e.minBlocks {
@@ -144,9 +149,13 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	} else {
 		e.line("ScalarTile<%s, %d> tile;", shape, t.lanes[0])
 	}
+	fetchers := []*fetcher{e.newFetcher(x, p, t, 0), e.newFetcher(x, p, t, 1)}
+	for _, f := range fetchers {
+		f.prepare()
+	}
 	e.open("const auto fetch = [&](%s slab, int buffer)", e.index)
-	for side := range 2 {
-		e.fetch(x, p, t, side)
+	for _, f := range fetchers {
+		f.fetch()
 	}
 	e.closeWith(";")
 	e.open("pipeline<%d, %d, %t>(fetch, [&](int buffer)", t.slabs(p), t.buffers, p.access[0].copied || p.access[1].copied)
@@ -156,56 +165,6 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	e.line("__syncthreads();")
 	e.epilogue(x, p, t)
 	return footprint{p.batch * tiles[0] * tiles[1], t.sharedBytes(p)}
-}
-
-// fetch brings one operand's slab into its panel. Lines past the edge repeat the last; depth past it is zero.
-func (e *emitter) fetch(x matrices, p problem, t tiling, side int) {
-	a, name := p.access[side], lineVars[side]
-	lineWidth, depthWidth := a.widths()
-	lines, depth := t.lines(side)/lineWidth, t.depth/depthWidth
-	deal := t.dealing(p, side)
-	rounds := deal.rounds()
-	step, line, inPanel := deal.spell("round")
-	if !a.alongDepth {
-		step, line = line, step
-	}
-	position := fmt.Sprintf("slab * %d + step", depth)
-	inDepth := below(position, t.slabs(p)*depth, p.depth/depthWidth)
-	to := fmt.Sprintf("panels + buffer * (A::size + B::size) + %s::at(line * %d, step * %d)", [2]string{"A", "A::size + B"}[side], lineWidth, depthWidth)
-	locate := func() {
-		e.loop("int", "round", rounds, rounds)
-		e.line("const int line = %s, step = %s;", line, step)
-		at := fmt.Sprintf("first_%s / %d + line", name, lineWidth)
-		e.line("const %s %s = %s;", e.index, name, clamped(at, t.tiles(p)[side]*lines, p.lines[side]/lineWidth))
-	}
-	when := func(condition string) string {
-		if condition == "" {
-			return ""
-		}
-		return "if (" + condition + ") "
-	}
-
-	operand := e.operandAt(x, side, a)
-	if a.copied && operand.Kind == kernel.Load {
-		start := operand.Index.Sub(index.Var(lane, a.width))
-		locate()
-		e.line("const %s k = %s;", e.index, position)
-		e.line("%scopy_async<%d>(%s, %s, %s);", when(inPanel), a.width*p.dtype.Size(), to,
-			offset(e.buffers[operand.Buffer], start.String()), orTrue(allOf(inDepth, condition(wholeVectors(operand.Guard, a.width)))))
-		e.close()
-		return
-	}
-	staged := e.newName("staged")
-	e.line("Vec<%s, %d> %s[%d];", valueType(p.dtype), a.width, staged, rounds)
-	locate()
-	e.line("const %s k = %s;", e.index, clamped(position, t.slabs(p)*depth, p.depth/depthWidth))
-	e.evaluate([]*kernel.Value{operand}, evaluation{width: a.width}, func(names []string) {
-		e.line("%s[round]%s = %s;", staged, currentLane(a.width), zeroUnless(inDepth, names[0]))
-	})
-	e.close()
-	locate()
-	e.line("%sstore(%s, %s[round]);", when(inPanel), to, staged)
-	e.close()
 }
 
 // epilogue deals the tile's results out to the threads in memory order.
@@ -220,7 +179,7 @@ func (e *emitter) epilogue(x matrices, p problem, t tiling) {
 	most := max(1, min(32/width, 600/(width*len(x.Outer()))))
 	deal, tiles := dealOut(cols, rows, threads), t.tiles(p)
 	rounds := min(most, deal.rounds())
-	for deal.rounds()%rounds != 0 {
+	for !deal.splitsInto(rounds) {
 		rounds--
 	}
 	passes, turn := deal.rounds()/rounds, "pass"

@@ -207,7 +207,7 @@ func (e *emitter) reduce(r reduction, each, blocks, scratchAt int) (scratchBytes
 // length and no branch, so that unrolling it overlaps the loads.
 func (e *emitter) accumulate(r reduction) {
 	turns := ceilDiv(r.steps(), r.team)
-	unroll := max(1, min(8, 256/(len(r.Inner())*r.width)))
+	unroll := max(1, min(8, 320/(len(r.Inner())*r.width)))
 	e.loop(e.index, "turn", turns, unroll)
 	step := fmt.Sprintf("turn * %d + member", r.team)
 	counts := below(step, turns*r.team, r.steps())
@@ -223,30 +223,48 @@ func (e *emitter) accumulate(r reduction) {
 		e.line("const %s k = %s;", e.index, clamped(step, turns*r.team, r.steps()))
 	}
 	rewrite := e.pool.Rewriter(r.at(), nil)
-	var roots []*kernel.Value
-	for _, part := range r.Reductions {
-		if v := rewrite(part.Value); isProductSum(part) && v.Kind == kernel.Apply && v.Op == ir.OpMul {
-			roots = append(roots, v.Args...)
-		} else {
-			roots = append(roots, v, nil)
-		}
+	terms := make([]*kernel.Value, len(r.Reductions))
+	for i, part := range r.Reductions {
+		terms[i] = rewrite(part.Value)
 	}
-	e.evaluate(slices.DeleteFunc(slices.Clone(roots), func(v *kernel.Value) bool { return v == nil }), evaluation{width: r.width, only: only}, func(names []string) {
-		for i, part := range r.Reductions {
-			sum := fmt.Sprintf("sum%d%s", i, currentLane(r.resultWidth()))
-			next, used := fmt.Sprintf("%s()(%s, %s)", combiners[part.Combine], sum, names[0]), 1
-			if roots[2*i+1] != nil {
-				next, used = fmt.Sprintf("multiply_add(%s, %s, %s)", names[0], names[1], sum), 2
-			}
-			if names = names[used:]; counts != "" {
-				next = fmt.Sprintf("%s ? %s : %s", counts, next, sum)
-			}
-			e.line("%s = %s;", sum, next)
-		}
-	})
+	how := evaluation{width: r.width, only: only}
+	if short, ok := e.shortcutFor(terms); ok {
+		e.line("bool tied = false;")
+		e.evaluate([]*kernel.Value{short.tied}, how, func(names []string) { e.line("tied |= %s;", names[0]) })
+		e.open("if (tied)")
+		e.addTerms(r, terms, how, counts)
+		e.closeWith(" else {")
+		e.depth++
+		e.addTerms(r, short.roots, how, counts)
+		e.close()
+	} else {
+		e.addTerms(r, terms, how, counts)
+	}
 	e.close()
 }
 
-func isProductSum(r kernel.Reduction) bool {
-	return r.Combine == ir.OpAdd && r.Value.Kind == kernel.Apply && r.Value.Op == ir.OpMul
+// addTerms combines each term into its sum where `counts` holds.
+func (e *emitter) addTerms(r reduction, terms []*kernel.Value, how evaluation, counts string) {
+	isProduct := func(i int) bool {
+		return r.Reductions[i].Combine == ir.OpAdd && terms[i].Kind == kernel.Apply && terms[i].Op == ir.OpMul
+	}
+	var roots []*kernel.Value
+	for i, term := range terms {
+		if isProduct(i) {
+			roots = append(roots, term.Args...)
+		} else {
+			roots = append(roots, term)
+		}
+	}
+	e.evaluate(roots, how, func(names []string) {
+		for i, part := range r.Reductions {
+			sum := fmt.Sprintf("sum%d%s", i, currentLane(r.resultWidth()))
+			next, used := fmt.Sprintf("%s()(%s, %s)", combiners[part.Combine], sum, names[0]), 1
+			if isProduct(i) {
+				next, used = fmt.Sprintf("multiply_add(%s, %s, %s)", names[0], names[1], sum), 2
+			}
+			names = names[used:]
+			e.line("%s%s = %s;", when(counts), sum, next)
+		}
+	})
 }

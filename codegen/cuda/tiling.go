@@ -17,6 +17,7 @@ type problem struct {
 	tensor       bool // tensor cores are precise enough
 	access       [2]access
 	epilogueCost int
+	stores       int
 }
 
 // access is how an operand reaches its panel.
@@ -159,17 +160,20 @@ func (t tiling) cycles(p problem, target kernel.Target) float64 {
 	}
 	step := max(issue, math, shared, traffic) + 0.1*(issue+shared+traffic)
 
-	tiles, results := t.tiles(p), float64(t.lines(0)*t.lines(1))
-	busy := step*float64(t.slabs(p)*t.depth) + results*(float64(t.slices())*size/64+float64(p.epilogueCost+4)/128)
-	waits := 1500 + 80*float64(t.slabs(p))
+	// A block goes through its phases in turn, and other blocks on the multiprocessor fill the gaps.
+	tiles, results, slabs, depth := t.tiles(p), float64(t.lines(0)*t.lines(1)), float64(t.slabs(p)), float64(t.depth)
+	finish := results * (float64(t.slices())*size/64 + float64(p.epilogueCost+4)/128)
+	written := results * size * float64(p.stores) / cacheBytes
+	waits := 1500 + 80*slabs + traffic*depth + written
 	if !p.access[0].copied || !p.access[1].copied {
-		waits += 700 * float64(t.slabs(p))
+		waits += (700 + traffic*depth) * (slabs - 1)
 	} else {
-		waits += max(0, 700/float64(t.buffers-1)-step*float64(t.depth)) * float64(t.slabs(p)-1)
+		waits += max(0, 700/float64(t.buffers-1)-step*depth) * (slabs - 1)
 	}
+	busy := step*slabs*depth + finish
 	inTurn := ceilDiv(p.batch*tiles[0]*tiles[1], target.Processors)
-	together := min(inTurn, t.blocksPerProcessor(p, target))
-	return float64(inTurn)*busy + float64(ceilDiv(inTurn, together))*waits/float64(together)
+	together := float64(min(inTurn, t.blocksPerProcessor(p, target)))
+	return float64(inTurn) * (max(busy, traffic*slabs*depth+written) + waits/together*(0.5+0.5/together))
 }
 
 // scalarReads returns a thread's reads of one panel for each step of depth.

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/nnc-compiler/nnc/internal/index"
@@ -44,9 +45,10 @@ func isVectorLoad(v *kernel.Value, width int) bool {
 // evaluation names the values at one thread's points.
 type evaluation struct {
 	width       int
-	reduced     func(number int) string // spells the current lane of a reduction's result
-	only        string                  // if not empty, only the lanes for which it holds may touch memory, and only theirs are of use
-	aheadRounds int                     // if not 0, sequences may be read an iteration early, in this many rounds
+	reduced     func(number int) string  // spells the current lane of a reduction's result
+	only        string                   // if not empty, only the lanes for which it holds may touch memory, and only theirs are of use
+	aheadRounds int                      // if not 0, sequences may be read an iteration early, in this many rounds
+	given       map[*kernel.Value]string // already computed, and the same for all lanes
 
 	*emitter
 	named  map[*kernel.Value]string
@@ -59,8 +61,8 @@ type evaluation struct {
 func (e *emitter) evaluate(roots []*kernel.Value, ev evaluation, use func(names []string)) {
 	ev.emitter, ev.named, ev.varies, ev.blocks = e, map[*kernel.Value]string{}, map[*kernel.Value]bool{}, map[*kernel.Value]string{}
 	width, only := ev.width, ev.only
-	roots = e.withLazyDraws(roots)
-	order := kernel.Order(roots...)
+	maps.Copy(ev.named, ev.given)
+	order := kernel.OrderUpTo(func(v *kernel.Value) bool { return ev.given[v] != "" }, roots...)
 	for _, v := range order {
 		ev.hoist(v)
 	}
@@ -195,11 +197,7 @@ func (ev *evaluation) stream(v *kernel.Value) string {
 }
 
 func (ev *evaluation) randomBlock(v *kernel.Value) string {
-	method := "block"
-	if len(v.Args) > 3 {
-		method = "block<1>"
-	}
-	return fmt.Sprintf("%s.%s(%s(%v))", ev.stream(v), method, ev.unsigned(), v.Index.Div(drawsPerBlock(v)))
+	return fmt.Sprintf("%s.block(%s(%v))", ev.stream(v), ev.unsigned(), v.Index.Div(drawsPerBlock(v)))
 }
 
 func (ev *evaluation) draw(v *kernel.Value) string {
@@ -211,7 +209,7 @@ func (ev *evaluation) draw(v *kernel.Value) string {
 		bits = ev.randomBlock(v)
 	}
 	if v.Draw.Kind == ir.DrawKeep {
-		return allOf(append(ev.namesOf(v.Args[3:]), fmt.Sprintf("keeps(%s, %v, %d)", bits, within, v.Draw.Threshold))...)
+		return fmt.Sprintf("keeps(%s, %v, %d)", bits, within, v.Draw.Threshold)
 	}
 	return fmt.Sprintf("uniform(%s, %v)", bits, within)
 }

@@ -87,3 +87,11 @@ func zeroUnless(condition, value string) string {
 	}
 	return condition + " ? " + value + " : 0"
 }
+
+// when spells the start of a statement that runs only if the condition, which may be empty, holds.
+func when(condition string) string {
+	if condition == "" {
+		return ""
+	}
+	return "if (" + condition + ") "
+}

@@ -118,6 +118,13 @@ func (e Expr) Uses(name string) bool {
 	return slices.ContainsFunc(e.Terms, func(t Term) bool { return t.Atom.uses(name) })
 }
 
+// UsesAllOf reports whether e depends on every variable that f does.
+func (e Expr) UsesAllOf(f Expr) bool {
+	return !slices.ContainsFunc(f.Terms, func(t Term) bool {
+		return t.Atom.Kind == Variable && !e.Uses(t.Atom.Name) || !e.UsesAllOf(t.Atom.Of)
+	})
+}
+
 func (a *Atom) uses(name string) bool {
 	if a.Kind == Variable {
 		return a.Name == name

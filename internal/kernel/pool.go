@@ -17,7 +17,7 @@ type valueKey struct {
 	kind           Kind
 	dtype          ir.DType
 	op             ir.Op
-	args           [4]*Value
+	args           [3]*Value
 	bits           uint64
 	buffer         *Buffer
 	index, guard   string

@@ -146,11 +146,16 @@ func (s *Stage) Values() []*Value { return append(s.Inner(), s.Outer()...) }
 
 // Order lists roots and all that they depend on, once each and arguments first.
 func Order(roots ...*Value) []*Value {
+	return OrderUpTo(func(*Value) bool { return false }, roots...)
+}
+
+// OrderUpTo is Order without the known values and what only they need.
+func OrderUpTo(known func(*Value) bool, roots ...*Value) []*Value {
 	var order []*Value
 	seen := map[*Value]bool{}
 	var visit func(*Value)
 	visit = func(v *Value) {
-		if seen[v] {
+		if seen[v] || known(v) {
 			return
 		}
 		seen[v] = true

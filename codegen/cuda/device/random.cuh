@@ -4,9 +4,8 @@ struct Bits {
   INLINE u32 word(int i) const { return i & 2 ? (i & 1 ? w : z) : (i & 1 ? y : x); }
 };
 
-template <int Unroll>
 INLINE Bits philox(Bits c, u32 key0, u32 key1) {
-#pragma unroll Unroll
+#pragma unroll
   for (int round = 0; round < 10; round++) {
     const u64 a = 0xD2511F53ULL * c.x, b = 0xCD9E8D57ULL * c.z;
     c = Bits{(u32)(b >> 32) ^ c.y ^ key0, (u32)b, (u32)(a >> 32) ^ c.w ^ key1, (u32)a};
@@ -20,11 +19,9 @@ INLINE Bits philox(Bits c, u32 key0, u32 key1) {
 struct Stream {
   u64 seed, step, iteration, site;
 
-  // A draw that seldom runs asks for Unroll 1, to keep the code short.
-  template <int Unroll = 10>
   INLINE Bits block(u64 n) const {
-    return philox<Unroll>(Bits{(u32)n, (u32)(n >> 32) | (u32)iteration << 8, (u32)step, (u32)site},
-                          (u32)seed, (u32)((seed ^ site ^ step) >> 32));
+    return philox(Bits{(u32)n, (u32)(n >> 32) | (u32)iteration << 8, (u32)step, (u32)site},
+                  (u32)seed, (u32)((seed ^ site ^ step) >> 32));
   }
 
   INLINE i64 shuffled(u64 i, u64 n) const {

@@ -10,6 +10,11 @@ typedef unsigned short u16;
 typedef unsigned char u8;
 
 #define INLINE __device__ __forceinline__
+#ifdef NNC_HOST
+#define ASSUME(fact)
+#else
+#define ASSUME(fact) __builtin_assume(fact)
+#endif
 
 constexpr int Threads = 256;
 

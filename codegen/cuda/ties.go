@@ -7,34 +7,33 @@ import (
 	"github.com/nnc-compiler/nnc/ir"
 )
 
-// withLazyDraws returns roots in which a dropout decision is drawn only where it can matter.
-//
-// The gradient behind a maximum is zero but where an element ties with that maximum. If the
-// roots do not depend on the decision where the test for a tie is false, it is needed only
-// where one of its two outcomes makes the test true. That becomes the draw's fourth argument.
-func (e *emitter) withLazyDraws(roots []*kernel.Value) []*kernel.Value {
+// shortcut is a cheaper form of some values, which is exact wherever `tied` is false.
+type shortcut struct {
+	roots []*kernel.Value
+	tied  *kernel.Value
+}
+
+// shortcutFor finds the sparse gradient behind a maximum, which is zero but where an element ties
+// with that maximum. If the roots need a dropout decision only at such a tie, the shortcut has
+// no draw, and its test asks whether either outcome of the draw would make a tie.
+func (e *emitter) shortcutFor(roots []*kernel.Value) (shortcut, bool) {
 	isDecision := func(v *kernel.Value) bool { return v.Kind == kernel.Random && v.Draw.Kind == ir.DrawKeep }
-	order := kernel.Order(roots...)
-	if !slices.ContainsFunc(order, isDecision) {
-		return roots
-	}
 	no, yes := e.pool.Literal(ir.Bool, ir.Scalar{}), e.pool.Literal(ir.Bool, ir.Scalar{I: 1})
-	for _, tie := range order {
+	for _, tie := range kernel.Order(roots...) {
 		if !isTie(tie) {
 			continue
 		}
 		decisions := slices.DeleteFunc(kernel.Order(tie), func(v *kernel.Value) bool { return !isDecision(v) })
-		if len(decisions) != 1 || slices.Contains(kernel.Order(e.replace(roots, tie, no)...), decisions[0]) {
+		untied := e.replace(roots, tie, no)
+		if len(decisions) != 1 || slices.Contains(kernel.Order(untied...), decisions[0]) {
 			continue
 		}
 		given := func(outcome *kernel.Value) *kernel.Value {
 			return e.replace([]*kernel.Value{tie}, decisions[0], outcome)[0]
 		}
-		lazy := *decisions[0]
-		lazy.Args = append(slices.Clone(lazy.Args), e.pool.Apply(ir.OpOr, ir.Bool, given(yes), given(no)))
-		return e.replace(roots, decisions[0], e.pool.Make(lazy))
+		return shortcut{untied, e.pool.Apply(ir.OpOr, ir.Bool, given(yes), given(no))}, true
 	}
-	return roots
+	return shortcut{}, false
 }
 
 // isTie reports whether v says that one value is not below another, as autodiff tests for a maximum.
