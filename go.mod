@@ -8,6 +8,7 @@ require (
 )
 
 require (
+	github.com/dave/jennifer v1.7.1
 	github.com/spf13/cobra v1.10.2
 	golang.org/x/sys v0.51.0
 	golang.org/x/term v0.48.0

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	goruntime "runtime"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +10,7 @@ import (
 	"github.com/nnc-compiler/nnc/internal/engine"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/internal/report"
+	"github.com/nnc-compiler/nnc/runtime/cpu"
 )
 
 type compileFlags struct {
@@ -43,9 +42,6 @@ func (c *compileFlags) run(path string) error {
 	if err != nil {
 		return usageError{err}
 	}
-	if c.target == "go" {
-		return errors.New("this version of nnc cannot generate Go; use --target cuda, or embed the model with the nnc package")
-	}
 	g, err := c.step(path, c.mode)
 	if err != nil {
 		return err
@@ -65,10 +61,15 @@ func (c *compileFlags) run(path string) error {
 	if err != nil {
 		return about(path, err)
 	}
-	if c.output != "" {
-		if err := report.WriteCUDA(c.output, plan, c.logf); err != nil {
-			return err
-		}
+	switch {
+	case c.output == "":
+	case c.target == "go":
+		err = c.writeGo(path, config, plan)
+	default:
+		err = report.WriteCUDA(c.output, plan, c.logf)
+	}
+	if err != nil {
+		return err
 	}
 	return c.print(plan)
 }
@@ -77,12 +78,14 @@ func (c *compileFlags) chooseTarget() (kernel.Target, error) {
 	switch {
 	case c.device == "ref":
 		return kernel.Target{}, errors.New("the ref device compiles nothing; use --device cuda or cpu")
+	case c.target == "go":
+		return c.goTarget()
 	case c.device != "cpu":
 		return devices.Target(c.arch)
-	case c.target == "cuda" && (c.output != "" || c.arch != ""):
+	case c.output != "" || c.arch != "":
 		return kernel.Target{}, errors.New("--device cpu shows the CPU's plan, which has no CUDA code; leave out -o and --arch")
 	}
-	return kernel.Target{Processors: cmp.Or(c.threads, goruntime.GOMAXPROCS(0))}, nil
+	return cpu.Target, nil
 }
 
 func (c *compileFlags) print(plan *kernel.Plan) error {

@@ -56,7 +56,7 @@ func (e *Engine) Declare(states []ir.State) error {
 	for i, s := range states {
 		var err error
 		if known, ok := e.states[s.Node.Name]; !ok {
-			values[i], err = e.given(s)
+			values[i], err = e.Given(s)
 		} else if !known.Equal(s.Node.Type) {
 			err = fmt.Errorf("weight %q is %v, but inputs of this shape need %v", s.Node.Name, known.Type, s.Node.Type)
 		}
@@ -92,14 +92,14 @@ func (e *Engine) Declare(states []ir.State) error {
 func (c *Config) CheckWeights(states []ir.State) error {
 	var faults []error
 	for _, s := range states {
-		_, err := c.given(s)
+		_, err := c.Given(s)
 		faults = append(faults, err)
 	}
 	return errors.Join(faults...)
 }
 
-// given returns the value that the user supplied for s, or nil if s starts from its Init.
-func (c *Config) given(s ir.State) (*ir.Tensor, error) {
+// Given returns the value that the user supplied for s, or nil if s starts from its Init.
+func (c *Config) Given(s ir.State) (*ir.Tensor, error) {
 	if c.Weights == nil || s.Role == ir.Internal && !c.Resume {
 		return nil, nil
 	}

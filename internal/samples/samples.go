@@ -191,7 +191,7 @@ func Diff(want, got *ir.Tensor) string {
 	for i := range want.Shape.Len() {
 		w, g := want.At(i), got.At(i)
 		near := !math.IsInf(w.F, 0) && math.Abs(w.F-g.F) <= tolerance*(math.Abs(w.F)+mean+0.02) || math.IsNaN(w.F) && math.IsNaN(g.F)
-		if w != g && !(want.DType.IsFloat() && near) {
+		if w != g && (!want.DType.IsFloat() || !near) {
 			return fmt.Sprintf("element %d of %v is %s, want %s", i, want.Type, got.DType.Format(g), want.DType.Format(w))
 		}
 	}

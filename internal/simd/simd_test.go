@@ -76,7 +76,7 @@ func checkKernels[T Float](t *testing.T, s *Set, lane Lane, dtype ir.DType, allo
 			if row.Predicate {
 				wrong = masks[i] != mask(want != 0)
 			} else if op == ir.OpSigmoid && want < 0x1p-126 {
-				wrong = !(got[i] >= 0 && got[i] <= 0x1p-126)
+				wrong = math.Float32bits(float32(got[i])) > math.Float32bits(0x1p-126) // it may flush to zero
 			}
 			if wrong {
 				t.Errorf("%v.%v(%g, %g) = %g (mask %x), want %g", op, lane, x[i], y[i], got[i], masks[i], want)

@@ -30,8 +30,8 @@ func Open(threads int) runtime.Device {
 	return open(threads, simd.Best())
 }
 
-// nominalProcessors is in every Target, so that plans, and with them results, are the same for any number of threads.
-const nominalProcessors = 8
+// Target is that of every device, so that plans, and with them results, are the same for any number of threads.
+var Target = kernel.Target{Processors: 8}
 
 type device struct {
 	runtime.Device
@@ -47,7 +47,7 @@ type profile struct {
 
 func open(threads int, set *simd.Set) *device {
 	d := &device{pool: pool.New(threads), set: set}
-	d.Device = hostdevice.New("cpu", kernel.Target{Processors: nominalProcessors}, d.load)
+	d.Device = hostdevice.New("cpu", Target, d.load)
 	return d
 }
 

@@ -110,7 +110,7 @@ func checkGraph(t *testing.T, g *ir.Graph) {
 		}
 		return got
 	}
-	cpu := passes.Options{Target: Open(1).Target()}
+	cpu := passes.Options{Target: Target}
 	for _, set := range simd.Sets() {
 		alone := check(set.Name, open(1, set), cpu)
 		if set != simd.Best() {
