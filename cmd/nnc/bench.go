@@ -125,13 +125,13 @@ func (b *benchFlags) print(r benchResult) error {
 		return printJSON(b.cmd, r)
 	}
 	lines := []string{
-		fmt.Sprintf("%s, %s on %s at %s", r.Model, r.Mode, r.Device, r.Precision),
-		fmt.Sprintf("  step\t%.2f µs\t%s, %s", r.Us, count(r.Launches, "launch", "launches"), report.Bytes(r.PeakBytes)),
-		fmt.Sprintf("  single call\t%.2f µs\tp99 %.2f µs over %s, copies and wait included", r.P50, r.P99, count(r.Calls, "call", "calls")),
+		fmt.Sprintf("%s, %s on %s, precision %s", r.Model, r.Mode, r.Device, r.Precision),
+		fmt.Sprintf("  step\t%.2f µs\t%s, %s", r.Us, report.Count(r.Launches, "launch", "launches"), report.Bytes(r.PeakBytes)),
+		fmt.Sprintf("  single call\t%.2f µs\tp99 %.2f µs over %s, copies and wait included", r.P50, r.P99, report.Count(r.Calls, "call", "calls")),
 		fmt.Sprintf("  first step\t%.3f s", r.FirstStep),
 	}
 	for _, k := range r.Kernels {
-		lines = append(lines, fmt.Sprintf("  %s\t%.2f µs\t%s", kernelLabel(k), k.Us, report.Plain(k.Nodes...)))
+		lines = append(lines, fmt.Sprintf("  %s\t%.2f µs\t%s", k.Label(), k.Us, report.Plain(k.Nodes...)))
 	}
 	return printTable(b.cmd.OutOrStdout(), lines)
 }

@@ -94,19 +94,12 @@ func (c *compileFlags) print(plan *kernel.Plan) error {
 		return printJSON(c.cmd, summary)
 	}
 	lines := []string{fmt.Sprintf("%s, %s of device memory (%s, %s, %s)",
-		count(summary.Launches, "launch", "launches"), report.Bytes(summary.PeakBytes), c.mode, summary.Target, summary.Precision)}
+		report.Count(summary.Launches, "launch", "launches"), report.Bytes(summary.PeakBytes), c.mode, summary.Target, summary.Precision)}
 	for _, k := range summary.Kernels {
-		lines = append(lines, fmt.Sprintf("  %s\t%s", kernelLabel(k), report.Plain(k.Nodes...)))
+		lines = append(lines, fmt.Sprintf("  %s\t%s", k.Label(), report.Plain(k.Nodes...)))
 	}
 	for _, note := range summary.Notes {
 		lines = append(lines, "note: "+report.Plain(note))
 	}
 	return printTable(c.cmd.OutOrStdout(), lines)
-}
-
-func kernelLabel(k report.Kernel) string {
-	if k.Launches > 1 {
-		return fmt.Sprintf("%s x%d", report.Plain(k.Name), k.Launches)
-	}
-	return report.Plain(k.Name)
 }

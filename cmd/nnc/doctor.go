@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nnc-compiler/nnc/internal/report"
 	"github.com/nnc-compiler/nnc/runtime/cuda"
 )
 
@@ -20,7 +21,7 @@ func doctorCommand() *cobra.Command {
 				usable = "cuda, " + usable
 			}
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "nnc     %s, built with %s\ncpu     %s/%s, %s\n%vusable  %s\n",
-				version(), runtime.Version(), runtime.GOOS, runtime.GOARCH, count(runtime.GOMAXPROCS(0), "core", "cores"), diagnosis, usable)
+				version(), runtime.Version(), runtime.GOOS, runtime.GOARCH, report.Count(runtime.GOMAXPROCS(0), "core", "cores"), diagnosis, usable)
 			return err
 		},
 	}

@@ -80,7 +80,7 @@ func testCommand() *cobra.Command {
 			err = errors.Join(err, suite.write(*junit))
 		}
 		if failed > 0 {
-			err = errors.Join(err, fmt.Errorf("%s failed; if the change is intended, run again with --update", count(failed, "case", "cases")))
+			err = errors.Join(err, fmt.Errorf("%s failed; if the change is intended, run again with --update", report.Count(failed, "case", "cases")))
 		}
 		return err
 	}

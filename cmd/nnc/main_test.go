@@ -247,3 +247,16 @@ func TestTestUpdatesAndReports(t *testing.T) {
 		t.Errorf("got status %d, %+v and\n%s", status, suite, stdout)
 	}
 }
+
+func TestExplainWritesEveryForm(t *testing.T) {
+	page, trace := filepath.Join(t.TempDir(), "page.html"), filepath.Join(t.TempDir(), "trace.json")
+	text := succeed(t, "explain", mlp, "--html", page, "--trace", trace)
+	if !strings.Contains(text, "train, precision f32") || !strings.Contains(text, "fc1 -> act1") || !strings.Contains(text, "The step is ") ||
+		!bytes.Contains(must(os.ReadFile(page))(t), []byte("<h2>Roofline")) || !json.Valid(must(os.ReadFile(trace))(t)) {
+		t.Errorf("got\n%s", text)
+	}
+	result := decode[map[string]any](t, succeed(t, "explain", cases+"core_nan/model.json", "--device", "cpu", "--json"))
+	if result["mode"] != "infer" || result["estimated"] != false || result["bottleneck"] == nil {
+		t.Errorf("got %v", result)
+	}
+}

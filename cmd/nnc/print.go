@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
 	"math"
 	"strings"
@@ -33,12 +32,4 @@ func printTable(w io.Writer, lines []string) error {
 		return err
 	}
 	return table.Flush()
-}
-
-// count spells n with its noun.
-func count[N int | int64](n N, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
 }

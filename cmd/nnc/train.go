@@ -14,6 +14,7 @@ import (
 
 	"github.com/nnc-compiler/nnc"
 	"github.com/nnc-compiler/nnc/internal/bind"
+	"github.com/nnc-compiler/nnc/internal/report"
 )
 
 type trainFlags struct {
@@ -164,6 +165,6 @@ func (t *trainFlags) print(last nnc.Progress, device nnc.Device) error {
 		}
 		return printJSON(t.cmd, result)
 	}
-	_, err := fmt.Fprintf(t.cmd.OutOrStdout(), "%s on %s  loss %.5g%s\n", count(last.Step, "step", "steps"), device, last.Loss, scoreText(last.Eval))
+	_, err := fmt.Fprintf(t.cmd.OutOrStdout(), "%s on %s  loss %.5g%s\n", report.Count(last.Step, "step", "steps"), device, last.Loss, scoreText(last.Eval))
 	return err
 }

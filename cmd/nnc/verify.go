@@ -89,6 +89,6 @@ func (v *verifyFlags) print(path, mode string, result verify.Report) error {
 		}
 	}
 	lines[0] = fmt.Sprintf("%s  %s, %s on %s: %s, worst error %.1e of %.1e allowed (%s %s)", verdict, path, mode, v.verifier.Device.Name(),
-		count(len(result.Rows), "tensor", "tensors"), worst.Error, worst.Tolerance, worst.Kind, report.Plain(worst.Name))
+		report.Count(len(result.Rows), "tensor", "tensors"), worst.Error, worst.Tolerance, worst.Kind, report.Plain(worst.Name))
 	return printTable(v.cmd.OutOrStdout(), lines)
 }

@@ -32,7 +32,13 @@ func Summarize(plan *kernel.Plan) Summary {
 	if plan.Target.IsGPU() {
 		target = fmt.Sprintf("sm_%d", plan.Target.Arch)
 	}
-	return Summary{target, plan.Precision.String(), len(plan.Launches), plan.PeakBytes(), Kernels(plan), plan.Notes}
+	var notes []string
+	for _, note := range plan.Notes {
+		if !slices.Contains(notes, note) {
+			notes = append(notes, note)
+		}
+	}
+	return Summary{target, plan.Precision.String(), len(plan.Launches), plan.PeakBytes(), Kernels(plan), notes}
 }
 
 // Kernels describes the plan's kernels, in order.
@@ -40,7 +46,7 @@ func Kernels(plan *kernel.Plan) []Kernel {
 	kernels := make([]Kernel, len(plan.Kernels))
 	for i, k := range plan.Kernels {
 		nodes, seen := []string{}, map[string]bool{"": true}
-		for _, stage := range stages(k) {
+		for _, stage := range Stages(k) {
 			for _, node := range stage.Nodes {
 				if !seen[node] {
 					nodes, seen[node] = append(nodes, node), true
@@ -55,7 +61,8 @@ func Kernels(plan *kernel.Plan) []Kernel {
 	return kernels
 }
 
-func stages(k *kernel.Kernel) []*kernel.Stage {
+// Stages lists the stages of all of a kernel's tasks.
+func Stages(k *kernel.Kernel) []*kernel.Stage {
 	var all []*kernel.Stage
 	for _, task := range append(slices.Clone(k.Tasks), k.Tail) {
 		if task != nil {

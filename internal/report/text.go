@@ -28,3 +28,19 @@ func Bytes(bytes int) string {
 	}
 	return fmt.Sprintf("%d bytes", bytes)
 }
+
+// Count spells n with its noun.
+func Count[N int | int64](n N, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}
+
+// Label is the kernel's name, with the number of its launches if there are several.
+func (k Kernel) Label() string {
+	if k.Launches > 1 {
+		return fmt.Sprintf("%s x%d", k.Name, k.Launches)
+	}
+	return k.Name
+}
