@@ -68,7 +68,30 @@ func (m *Model) parse(data []byte, dir fs.FS) error {
 	case len(m.graph.outputs) == 0:
 		return errors.New("the graph has no outputs")
 	}
+	m.chooseDefaults()
 	return nil
+}
+
+// chooseDefaults finds sizes at which the model builds, since a file has none and 1 may be too
+// small for a window. Dimensions that lead an input's shape are batches, and stay 1 if they can.
+func (m *Model) chooseDefaults() {
+	if len(m.signature.Dims) == 0 {
+		return
+	}
+	for _, sizes := range [][2]int{{1, 1}, {1, 32}, {1, 224}, {1, 256}, {2, 1}, {32, 32}} {
+		dims := map[string]int{}
+		for _, port := range m.signature.Inputs {
+			for axis, dim := range port.Shape {
+				if dim.Name != "" {
+					dims[dim.Name] = max(dims[dim.Name], sizes[min(axis, 1)])
+				}
+			}
+		}
+		if _, err := m.build(ir.Binding{Dims: dims}); err == nil {
+			m.signature.Dims = dims
+			return
+		}
+	}
 }
 
 // addInput gives every symbolic dimension the default size 1, and names those that have no name.

@@ -100,6 +100,10 @@ func Check(ctx context.Context, model *nnc.Model, dir string, options Options) (
 	if c.Tolerance == 0 && c.Compile.Precision == nnc.TF32 {
 		c.Tolerance = 5e-2
 	}
+	if sets := dataSets(dir); len(sets) > 0 {
+		err := c.checkDataSets(ctx, sets)
+		return c.Result, err
+	}
 	trainable := model.Signature().Training != nil
 	err := c.load(trainable)
 	for _, check := range []func() error{

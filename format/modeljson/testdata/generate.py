@@ -33,7 +33,9 @@ class Recorder:
     def save(self, folder: Path) -> None:
         nodes = ",\n".join(json.dumps(node) for node in self.nodes)
         outputs = json.dumps([node["name"] for node in self.nodes])
-        (folder / "ops.json").write_text(f'{{"nnc": 1,\n"inputs": {json.dumps(self.inputs)},\n"nodes": [\n{nodes}],\n"outputs": {outputs}}}\n')
+        (folder / "ops.json").write_text(
+            f'{{"nnc": 1,\n"inputs": {json.dumps(self.inputs)},\n"nodes": [\n{nodes}],\n"outputs": {outputs}}}\n'
+        )
         arrays: dict[str, Any] = {name: x.detach().numpy() for name, x in self.tensors.items()}
         np.savez_compressed(folder / "ops.npz", **arrays)
 

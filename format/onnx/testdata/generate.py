@@ -1,6 +1,7 @@
 """Write the cases in models/ that ONNX's own suite lacks: NAME.onnx, and NAME.npz with ONNX Runtime's values."""
 
 import math
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,7 @@ CASES: dict[str, tuple[int, str, dict[str, Any]]] = {
                     scaled = Mul(state, w)  next = Add(scaled, step)  shown = Reshape(next, turned) }> }""",
         {},
     ),
+    "any_size": (18, "(float[batch,1,height,?] x, float[1,1,2,2] w) => (y) { y = Conv(x, w) }", {}),
     "external": (18, "(float[batch,2] x) => (y) <float[2,2] w = {1, 2, 3, 4}, float[2] b = {5, 6}> { y = Gemm(x, w, b) }", {}),
 }
 
@@ -133,6 +135,13 @@ def main() -> None:
         names = [value.name for value in model.graph.output]
         outputs = onnxruntime.InferenceSession(path).run(names, inputs)
         np.savez(path.with_suffix(".npz"), **inputs, **dict(zip(names, outputs, strict=True)))
+
+    layout = folder.parent / "layout"  # one case in ONNX's own test layout
+    (layout / "test_data_set_0").mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(folder / "functions.onnx", layout / "model.onnx")
+    record = np.load(folder / "functions.npz")
+    for file, name in {"input_0": "x", "input_1": "shape", "output_0": "y", "output_1": "z"}.items():
+        onnx.save_tensor(onnx.numpy_helper.from_array(record[name]), layout / "test_data_set_0" / f"{file}.pb")
 
     # ONNX Runtime refuses to dilate with SAME_UPPER, so these values are worked out by hand.
     text = '(float[1,1,5] x, float[1,1,3] w) => (y) { y = Conv<dilations=[2], auto_pad="SAME_UPPER">(x, w) }'

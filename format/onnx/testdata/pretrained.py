@@ -67,9 +67,7 @@ def record(path: Path, inputs: dict[str, Any]) -> None:
 
 def export(model: nn.Module, path: Path, inputs: dict[str, Any], axes: dict[int, str]) -> None:
     example = tuple(torch.from_numpy(value) for value in inputs.values())
-    torch.onnx.export(
-        model.eval(), example, path, input_names=list(inputs), output_names=["logits"], dynamic_shapes=[axes] * len(inputs)
-    )
+    torch.onnx.export(model.eval(), example, path, input_names=list(inputs), output_names=["logits"], dynamic_shapes=[axes] * len(inputs))
     record(path, inputs)
 
 
