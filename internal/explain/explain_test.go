@@ -110,6 +110,16 @@ func TestMeasuringOnTheCPU(t *testing.T) {
 	}
 }
 
+func TestSlowGPUGetsTheCPURecommended(t *testing.T) {
+	g, err := engine.Build(parse(t, `"shape": [2, 4]`, chain), ir.Binding{})
+	check(t, err)
+	finding, err := newLab(t.Context(), Subject{}).onCPU(&Report{CallUs: 1e9}, g)
+	check(t, err)
+	if finding.Try != "--device cpu" || finding.Gain < leastGain {
+		t.Errorf("got %+v", finding)
+	}
+}
+
 func TestTraceKeepsThePlansOrder(t *testing.T) {
 	r, err := Explain(t.Context(), Subject{Model: parse(t, `"shape": [64, 30, 256]`, lstm), Binding: ir.Binding{Mode: ir.Train}})
 	check(t, err)

@@ -131,7 +131,7 @@ func (l *lab) onCPU(r *Report, g *ir.Graph) (Finding, error) {
 		onGPU, unit = r.CallUs, "call"
 	}
 	cores := cmp.Or(l.Threads, goruntime.GOMAXPROCS(0))
-	if !l.gpu || measure.Microseconds(cost.Of(g).Step(kernel.Target{Processors: cores})) > 4*onGPU {
+	if !l.gpu || r.Estimated || measure.Microseconds(cost.Of(g).Step(kernel.Target{Processors: cores})) > 4*onGPU {
 		return Finding{}, nil
 	}
 	device := cpu.Open(l.Threads)

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,7 +123,7 @@ func (f *fit) run(ctx context.Context) error {
 		}
 		if atEpochs && f.row == 0 {
 			if err := f.score(ctx); err != nil {
-				return errors.Join(err, f.save())
+				return cmp.Or(f.save(), err) // a cancelled run is reported as such only if it was saved
 			}
 			if f.OnEpoch != nil {
 				f.OnEpoch(f.last)

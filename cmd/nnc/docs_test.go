@@ -1,0 +1,34 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+
+// TestDocumentedCommands runs the nnc lines in each page's sh blocks, in order, beside a copy of the cases.
+func TestDocumentedCommands(t *testing.T) {
+	for _, page := range []string{"commands.md", "training.md", "golden-tests.md", "explain.md"} {
+		t.Run(page, func(t *testing.T) {
+			text, dir := string(must(os.ReadFile("../../docs/"+page))(t)), t.TempDir()
+			check(t, os.CopyFS(filepath.Join(dir, "testdata", "cases"), os.DirFS(cases)))
+			t.Chdir(dir)
+			ran := 0
+			for _, block := range shellBlock.FindAllStringSubmatch(text, -1) {
+				for line := range strings.Lines(strings.ReplaceAll(block[1], "\\\n", "")) {
+					if args, ok := strings.CutPrefix(line, "nnc "); ok {
+						succeed(t, strings.Fields(args)...)
+						ran++
+					}
+				}
+			}
+			if ran == 0 {
+				t.Error("the page has no commands")
+			}
+		})
+	}
+}
