@@ -13,6 +13,12 @@ import (
 // of a convolution, is packed a box at a time by each task that needs it.
 const sharedElements = 1 << 22
 
+// A box of a product's result is a few panels wide, where a panel is the width of the largest micro-kernel.
+const (
+	boxRows    = 512
+	panelBytes = 256
+)
+
 // product multiplies one box of a Contract stage by one chunk of its reduced axes.
 type product struct {
 	kernel func(lane simd.Lane, c, a, b simd.Matrix, m, n, k int, add bool)
@@ -27,7 +33,7 @@ type operand struct {
 	row, col int // strides
 
 	direct *cursor // it is read where it lies; otherwise pack writes it to the area
-	pack   *nest
+	pack   func(w *worker, side, depth int)
 	area   area
 
 	batches, side, chunks int // boxes in the area along each, if it is shared
@@ -58,17 +64,21 @@ func (c *stageCompiler) productPhases() []phase {
 	if results := batch.boxes * m * n; results <= 1<<16 {
 		splits = min(k/2048, 32)
 	}
-	width := 256 / dtype.Size()
-	if m < 4 && !dots || len(colAxes) > 1 || m*k > sharedElements && !c.isPlain(a, dtype) {
+	panel := panelBytes / dtype.Size()
+	width := panel
+	switch {
+	case m < 4 && !dots, len(colAxes) > 1, m*k > sharedElements && !c.isPlain(a, dtype):
 		width *= 4
+	case m >= 128:
+		width *= 2
 	}
-	cols, rows := c.grid(colAxes, width, width), c.grid(rowAxes, 512, 6)
+	cols, rows := c.grid(colAxes, width, panel), c.grid(rowAxes, boxRows, 6)
 	// Boxes do not change the order of a product's sum, but they do that of other reductions.
 	wanted := 16
 	if len(c.source.Reductions) == 1 {
 		wanted = 4*c.threads - 3
 	}
-	for height := min(m, 512) / 2; height >= 16; height /= 2 {
+	for height := min(m, boxRows) / 2; height >= 16; height /= 2 {
 		if tasks := batch.boxes * rows.boxes * cols.boxes * max(splits, 1); tasks >= wanted || work < 2*taskWork*tasks {
 			break
 		}
@@ -158,7 +168,8 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 	boxes := o.batches * o.side * o.chunks
 	elements := boxes * side.points * chunks.points
 	invariant := c.isInvariant(v) && elements <= sharedElements
-	if c.isPlain(v, dtype) && (need != alongSide || !invariant) && c.readDirectly(o, c.located(v), side, chunks, need) {
+	if from := c.asMatrix(v, dtype, side, chunks); from != nil && (need != alongSide || !invariant) && c.readsQuickly(from, side, need) {
+		o.row, o.col, o.direct = from.row, from.col, from
 		return nil
 	}
 
@@ -168,7 +179,7 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 		o.row, o.col = staggered(chunks.points), 1
 	}
 	bytes := max(o.row*side.points, o.col*chunks.points) * dtype.Size()
-	shared := invariant || users > 1 && elements <= sharedElements
+	shared := invariant || users > 2 && elements <= sharedElements
 	switch {
 	case invariant:
 		memory := aligned(boxes * (bytes + 64))
@@ -180,16 +191,26 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 		o.area = c.newArea(bytes, 0)
 	}
 	at := side.position(c.space).Times(o.row).Add(chunks.position(c.space).Times(o.col))
-	o.pack = c.newNest(box, []sink{{location: location{slot: o.area.slot, scratch: true, dtype: dtype, index: at}, value: v}})
+	if from := c.asMatrix(v, dtype, side, chunks); from != nil {
+		set := c.set
+		o.pack = func(w *worker, side, depth int) {
+			to, source := simd.Matrix{Data: w.scratch[o.area.slot], Row: o.row, Col: o.col}, from.matrix(w, 0)
+			if o.col != 1 {
+				to, source, side, depth = to.Transposed(), source.Transposed(), depth, side
+			}
+			set.Copy(to, source, side, depth, from.size)
+		}
+	} else {
+		n := c.newNest(box, []sink{{location: location{slot: o.area.slot, scratch: true, dtype: dtype, index: at}, value: v}})
+		o.pack = func(w *worker, _, _ int) { n.run(w) }
+	}
 	if !shared {
 		return nil
 	}
 	return []phase{{tasks: boxes, work: cost(kernel.Order(v), elements), once: invariant, run: func(w *worker, task int) {
 		batch.place(w, task/(o.side*o.chunks))
-		side.place(w, task/o.chunks%o.side)
-		chunks.place(w, task%o.chunks)
 		o.area.use(w, task)
-		o.pack.run(w)
+		o.pack(w, side.place(w, task/o.chunks%o.side), chunks.place(w, task%o.chunks))
 	}}}
 }
 
@@ -201,31 +222,36 @@ func staggered(n int) int {
 	return n
 }
 
-// readDirectly sets the operand to be read in place, if the micro-kernels can do that quickly.
-func (c *stageCompiler) readDirectly(o *operand, l location, side, chunks grid, need layout) bool {
+// asMatrix returns a cursor with the strides of the side and of the sum if v is a strided view of a buffer, or else nil.
+func (c *stageCompiler) asMatrix(v *kernel.Value, dtype ir.DType, side, chunks grid) *cursor {
+	if !c.isPlain(v, dtype) {
+		return nil
+	}
+	l := c.located(v)
 	row, rowUniform := side.stride(c.space, l.index)
 	col, colUniform := chunks.stride(c.space, l.index)
-	if !rowUniform || !colUniform || need == alongSum && col != 1 {
-		return false
+	if !rowUniform || !colUniform {
+		return nil
 	}
-	// Terms that lie far apart are worth packing if they are read many times.
-	reads, far := c.points(c.having(left, right))/(side.points*side.boxes), max(col, -col) > 128
-	switch need {
-	case anyLayout:
-		if far && (reads > 256 || reads > 16 && col%256 == 0) {
-			return false
-		}
-	case alongSide:
-		// Padding must not be read.
-		if last := len(side.cuts) - 1; row != 1 || side.cuts[last].size%simd.Pad != 0 || side.cuts[last].extent%simd.Pad != 0 || far && reads > 12 {
-			return false
-		}
-	}
-	o.row, o.col, o.direct = row, col, &cursor{address: c.compile(l.index), slot: l.slot, size: l.dtype.Size()}
-	return true
+	return &cursor{address: c.compile(l.index), slot: l.slot, size: dtype.Size(), row: row, col: col}
 }
 
-func (o *operand) matrix(w *worker, batch, side, chunk int) simd.Matrix {
+// readsQuickly reports whether the micro-kernels should read a matrix in place.
+func (c *stageCompiler) readsQuickly(m *cursor, side grid, need layout) bool {
+	// Terms that lie far apart are worth packing if they are read many times.
+	reads, far := c.points(c.having(left, right))/(side.points*side.boxes), max(m.col, -m.col) > 128
+	switch need {
+	case alongSum:
+		return m.col == 1
+	case alongSide:
+		// Padding must not be read.
+		last := len(side.cuts) - 1
+		return m.row == 1 && side.cuts[last].size%simd.Pad == 0 && side.cuts[last].extent%simd.Pad == 0 && (!far || reads <= 12)
+	}
+	return !far || reads <= 16 || reads <= 1024 && m.col%256 != 0
+}
+
+func (o *operand) matrix(w *worker, batch, side, chunk, points, depth int) simd.Matrix {
 	var data unsafe.Pointer
 	switch {
 	case o.direct != nil:
@@ -234,13 +260,13 @@ func (o *operand) matrix(w *worker, batch, side, chunk int) simd.Matrix {
 		data = o.area.find(w, (min(batch, o.batches-1)*o.side+side)*o.chunks+chunk)
 	default:
 		data = o.area.use(w, 0)
-		o.pack.run(w)
+		o.pack(w, points, depth)
 	}
 	return simd.Matrix{Data: data, Row: o.row, Col: o.col}
 }
 
 // multiply takes the numbers and the points of the worker's boxes of the batch, the rows and the columns.
 func (p *product) multiply(w *worker, boxes, points [3]int, chunk, depth int, add bool) {
-	a, b := p.a.matrix(w, boxes[0], boxes[1], chunk), p.b.matrix(w, boxes[0], boxes[2], chunk)
+	a, b := p.a.matrix(w, boxes[0], boxes[1], chunk, points[1], depth), p.b.matrix(w, boxes[0], boxes[2], chunk, points[2], depth)
 	p.kernel(p.lane, simd.Matrix{Data: w.scratch[p.slot], Row: p.stride, Col: 1}, a, b.Transposed(), points[1], points[2], depth, add)
 }
