@@ -168,7 +168,7 @@ func (l *linker) graph(proto *onnxpb.Graph, f *frame) (g *graph, err error) {
 	return g, nil
 }
 
-func (l *linker) node(p *onnxpb.Node, f *frame) (*node, error) {
+func (l *linker) node(p *onnxpb.Node, f *frame) (_ *node, err error) {
 	if l.nodes++; l.nodes > maxNodes {
 		return nil, fmt.Errorf("the model has more than %d nodes once its functions are expanded", maxNodes)
 	}
@@ -191,7 +191,7 @@ func (l *linker) node(p *onnxpb.Node, f *frame) (*node, error) {
 		l.findOp(n, given)
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		a, err := attribute{Attribute: given[name]}, error(nil)
+		a := attribute{Attribute: given[name]}
 		if a.Tensor != nil {
 			if a.tensor, err = l.tensor(a.Tensor, n.name); err != nil {
 				return nil, &ir.NodeError{Node: n.name, Err: fmt.Errorf("attribute %q: %w", name, err)}

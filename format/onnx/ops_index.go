@@ -89,7 +89,7 @@ func scatterElements(c *call, reduction string) *ir.Node {
 func scatterND(c *call) *ir.Node {
 	x := c.in[0]
 	positions, rest := c.linearized(c.ranked(1, 1, ir.MaxRank), x.Shape)
-	want := ir.Shape(slices.Concat(positions.Shape, rest))
+	want := slices.Concat(positions.Shape, rest)
 	c.require(c.in[2].Shape.Equal(want), "needs updates of shape %v, not %v", want, c.in[2].Shape)
 	count, rows := positions.Shape.Len(), c.Reshape(x, x.Shape[:len(x.Shape)-len(rest)].Len(), rest.Len())
 	result := c.scatteredInto(rows, c.Reshape(positions, count, 1), c.Reshape(c.in[2], count, rest.Len()), 0, c.choice("reduction"))

@@ -219,17 +219,17 @@ func (t *table) firstDataRow(rows []record, isHeader func([]string) bool) int {
 	for ; first < len(rows); first++ {
 		cells := rows[first].cells
 		switch {
+		case rows[first].open: // it runs to the end of the file
 		case len(cells) == t.width && (isHeader(cells) || cells[0] == "" && countsFromZero(cells[1:])):
 			return first + 1
 		case !slices.ContainsFunc(cells, looksNumeric) && slices.ContainsFunc(cells, isWord):
 			if len(cells) >= t.width {
 				firstNumbers = -1
 			}
-		case len(cells) > 0 && isWord(cells[0]) && len(cells) != t.width:
+		case isWord(cells[0]) && len(cells) != t.width:
 			if firstNumbers < 0 {
 				firstNumbers = first
 			}
-		case rows[first].open:
 		case firstNumbers >= 0:
 			return firstNumbers
 		default:
