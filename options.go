@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/nnc-compiler/nnc/internal/bind"
 	"github.com/nnc-compiler/nnc/internal/devices"
@@ -106,7 +105,7 @@ func (s *session) open(m *Model, mode ir.Mode, o Options, resume bool, setUp fun
 	s.turn, s.device = make(chan struct{}, 1), Device(device.Name())
 	s.engine = engine.New(device, engine.Config{
 		Passes: passes.Options{Precision: precision, NoFuse: o.NoFuse},
-		Seed:   o.Seed, Weights: maps.Clone(o.Weights), Resume: resume, Logf: logf,
+		Seed:   o.Seed, Weights: o.Weights, Resume: resume, Logf: logf,
 	})
 	if err := setUp(dims, sample, cmp.Or(o.MaxPlans, 16)); err != nil {
 		return errors.Join(err, device.Close())

@@ -255,6 +255,21 @@ func TestWrongOptions(t *testing.T) {
 	}
 }
 
+func TestWeightsReplaceThoseInTheModel(t *testing.T) {
+	model := nnc.Define(ir.Signature{Outputs: []string{"y"}}, func(b *ir.Builder, _ nnc.Nodes, _ ir.Mode) nnc.Nodes {
+		own := ir.Init{Kind: ir.InitData, Data: nnc.NewTensor([]float32{1})}
+		return nnc.Nodes{"y": b.Add(b.Param("a", own, ir.F32), b.Param("b", own, ir.F32))}
+	})
+	weights := nnc.Tensors{"b": nnc.NewTensor([]float64{10})}
+	program := must(model.Compile(nnc.Options{Weights: weights}))(t)
+	defer func() { check(t, program.Close()) }()
+	if got := floats(t, must(program.Run(t.Context(), nil))(t)["y"]); got[0] != 11 || len(weights) != 1 {
+		t.Errorf("got %v, and %d weights are left in the caller's map", got, len(weights))
+	}
+	_, err := model.Compile(nnc.Options{Weights: nnc.Tensors{"c": weights["b"]}})
+	wantError(t, err, "none of the weights", `"a"`)
+}
+
 func TestMistakesInGoAreErrors(t *testing.T) {
 	signature := ir.Signature{Inputs: []ir.Port{{Name: "x", Shape: []ir.Dim{{Size: 2}}}}, Outputs: []string{"y"}}
 	for want, model := range map[string]*nnc.Model{

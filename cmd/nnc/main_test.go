@@ -90,7 +90,7 @@ func onDevices(t *testing.T, devices []string, test func(t *testing.T, device st
 }
 
 func TestCasesAgreeWithPyTorch(t *testing.T) {
-	models := must(filepath.Glob(cases + "*/model.json"))(t)
+	models := must(filepath.Glob(cases + "*/model.*"))(t)
 	if len(models) == 0 {
 		t.Fatal("no cases")
 	}

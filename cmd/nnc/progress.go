@@ -29,6 +29,7 @@ type meter struct {
 
 	start, shown, epochShown time.Time
 	firstStep                int64
+	perStep                  time.Duration // from the first step to the last
 	sinceShown, inEpoch      mean
 }
 
@@ -58,6 +59,9 @@ func (m *meter) step(p nnc.Progress, evaluated bool) {
 	now := m.now()
 	if m.start.IsZero() { // compiling came before this, and would spoil the rate
 		m.start, m.shown, m.firstStep = now, now, p.Step
+	}
+	if p.Step > m.firstStep {
+		m.perStep = now.Sub(m.start) / time.Duration(p.Step-m.firstStep)
 	}
 	m.sinceShown.add(p)
 	m.inEpoch.add(p)

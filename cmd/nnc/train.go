@@ -14,6 +14,7 @@ import (
 
 	"github.com/nnc-compiler/nnc"
 	"github.com/nnc-compiler/nnc/internal/bind"
+	"github.com/nnc-compiler/nnc/internal/measure"
 	"github.com/nnc-compiler/nnc/internal/report"
 )
 
@@ -125,7 +126,7 @@ func (t *trainFlags) run(path string) (err error) {
 	if err = errors.Join(log.close(), about(path, err)); err != nil {
 		return err
 	}
-	return t.print(last, trainer.Device())
+	return t.print(last, trainer.Device(), meter.perStep)
 }
 
 func (t *trainFlags) open(model *nnc.Model, data nnc.Tensors) (*nnc.Trainer, error) {
@@ -155,9 +156,12 @@ func (t *trainFlags) interrupted(steps int64, saved bool) error {
 	return fmt.Errorf("stopped and saved after step %d; go on with --resume %s", steps, t.fit.Checkpoint)
 }
 
-func (t *trainFlags) print(last nnc.Progress, device nnc.Device) error {
+func (t *trainFlags) print(last nnc.Progress, device nnc.Device, perStep time.Duration) error {
 	if t.json {
 		result := map[string]any{"steps": last.Step, "loss": number(last.Loss), "device": device}
+		if perStep > 0 {
+			result["us"] = measure.Microseconds(perStep)
+		}
 		if last.Eval != nil {
 			if result["eval_loss"] = number(last.Eval.Loss); last.Eval.HasAccuracy {
 				result["accuracy"] = number(last.Eval.Accuracy)

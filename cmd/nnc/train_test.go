@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/nnc-compiler/nnc"
 )
@@ -45,7 +46,8 @@ func TestResumeRepeatsTheResultAndTheLog(t *testing.T) {
 		succeed(t, append(train, "--steps", "11", "--resume", at("pieces"), "--log", at("pieces.csv"))...) // the log gets ahead of the checkpoint
 		for range 2 {
 			got := succeed(t, append(train, "--epochs", "40", "--seed", "5", "--resume", at("pieces"), "-o", at("pieces"), "--log", at("pieces.csv"))...)
-			if diff := cmp.Diff(want, got); diff != "" {
+			untimed := cmpopts.IgnoreMapEntries(func(key string, _ any) bool { return key == "us" })
+			if diff := cmp.Diff(decode[map[string]any](t, want), decode[map[string]any](t, got), untimed); diff != "" {
 				t.Error(diff)
 			}
 			sameFiles(t, at("whole"), at("pieces"))

@@ -5,6 +5,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/nnc-compiler/nnc/format/tensorfile"
@@ -42,6 +43,7 @@ type state struct {
 // New returns an engine with no state yet. The device stays the caller's to close.
 func New(device runtime.Device, config Config) *Engine {
 	config.Passes.Target = device.Target()
+	config.Weights = maps.Clone(config.Weights)
 	if config.Logf == nil {
 		config.Logf = func(string, ...any) {}
 	}
@@ -53,6 +55,9 @@ func New(device runtime.Device, config Config) *Engine {
 func (e *Engine) Declare(states []ir.State) error {
 	values := make([]*ir.Tensor, len(states))
 	var faults []error
+	if len(e.states) == 0 {
+		faults = append(faults, e.unrelated(states))
+	}
 	for i, s := range states {
 		var err error
 		if known, ok := e.states[s.Node.Name]; !ok {
@@ -84,18 +89,36 @@ func (e *Engine) Declare(states []ir.State) error {
 			return errors.Join(err, memory.Free())
 		}
 		e.states[s.Node.Name] = &state{s.Node.Type, s.Role, memory}
+		delete(e.Weights, s.Node.Name) // so that the host's copy can be collected
 	}
 	return nil
 }
 
 // CheckWeights returns the error that Declare would give for the weights.
 func (c *Config) CheckWeights(states []ir.State) error {
-	var faults []error
+	faults := []error{c.unrelated(states)}
 	for _, s := range states {
 		_, err := c.Given(s)
 		faults = append(faults, err)
 	}
 	return errors.Join(faults...)
+}
+
+// unrelated refuses weights that replace nothing in a model that has all its own, since no name would be missed.
+func (c *Config) unrelated(states []ir.State) error {
+	example := ""
+	for _, s := range slices.Backward(states) {
+		if s.Role == ir.Internal {
+			continue
+		}
+		if example = s.Node.Name; s.Init.Kind != ir.InitData || c.Weights[example] != nil {
+			return nil
+		}
+	}
+	if example == "" || c.Weights == nil {
+		return nil
+	}
+	return fmt.Errorf("none of the weights given has the name of one of the model's, such as %q; rename them, or leave them out to keep the model's own", example)
 }
 
 // Given returns the value that the user supplied for s, or nil if s starts from its Init.
