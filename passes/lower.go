@@ -65,7 +65,7 @@ type scope struct {
 type source func(d *draft, at []index.Expr, guard index.Guard) *kernel.Value
 
 func newScope(c *compilation, g *ir.Graph, inMemory func(*ir.Node) bool) *scope {
-	return &scope{compilation: c, graph: g, stored: chooseStorage(g, c.NoFuse, inMemory), buffers: make([]*kernel.Buffer, len(g.Nodes))}
+	return &scope{compilation: c, graph: g, stored: chooseStorage(g, c.Target, c.NoFuse, inMemory), buffers: make([]*kernel.Buffer, len(g.Nodes))}
 }
 
 func (s *scope) add(stage *kernel.Stage) {

@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
 )
 
@@ -17,7 +18,7 @@ type carried struct {
 // other operand. A bias gradient then costs no pass of its own. It applies where the operand is
 // too large for the cache, and the other operand's tiles have a spare column.
 func sumWithProduct(c *compilation) error {
-	pairs := carriedSums(c.graph)
+	pairs := carriedSums(c.graph, c.Target)
 	if !c.Target.IsGPU() || c.NoFuse || len(pairs) == 0 {
 		return nil
 	}
@@ -45,10 +46,10 @@ func sumWithProduct(c *compilation) error {
 }
 
 // carriedSums maps each such sum, and its product, to the pair.
-func carriedSums(g *ir.Graph) map[*ir.Node]*carried {
+func carriedSums(g *ir.Graph, target kernel.Target) map[*ir.Node]*carried {
 	sums := map[*ir.Node]*ir.Node{} // by operand
 	for _, n := range g.Nodes {
-		if n.Op == ir.OpReduce && n.Combine == ir.OpAdd && n.Args[0].Bytes() >= uncachedBytes {
+		if n.Op == ir.OpReduce && n.Combine == ir.OpAdd && target.Uncached(n.Args[0].Bytes()) {
 			sums[n.Args[0]] = n
 		}
 	}

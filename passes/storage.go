@@ -20,8 +20,6 @@ const (
 	repeatedCost = 4  // for a value that is broadcast
 	sharedCost   = 8  // for a value with several users
 	uncachedCost = 96 // the same, for a value too large for the cache
-
-	uncachedBytes = 32 << 20
 )
 
 // usage says how a node's value is consumed, looking through views.
@@ -35,14 +33,15 @@ type usage struct {
 // It errs towards storing, since fuseStages removes buffers but never adds one.
 type storageChoice struct {
 	graph    *ir.Graph
+	target   kernel.Target
 	inMemory func(input *ir.Node) bool
 	stored   []bool
 }
 
 // chooseStorage returns, by ID, whether each node of g is computed by a stage of its own.
 // inMemory reports whether an input is a dense buffer.
-func chooseStorage(g *ir.Graph, noFuse bool, inMemory func(*ir.Node) bool) []bool {
-	s := &storageChoice{graph: g, inMemory: inMemory, stored: make([]bool, len(g.Nodes))}
+func chooseStorage(g *ir.Graph, target kernel.Target, noFuse bool, inMemory func(*ir.Node) bool) []bool {
+	s := &storageChoice{graph: g, target: target, inMemory: inMemory, stored: make([]bool, len(g.Nodes))}
 	for _, n := range g.Nodes {
 		switch n.Op {
 		case ir.OpReduce, ir.OpDot, ir.OpScatterAdd:
@@ -58,7 +57,7 @@ func chooseStorage(g *ir.Graph, noFuse bool, inMemory func(*ir.Node) bool) []boo
 			s.stored[root.ID] = true
 		}
 	}
-	shared := s.storeCostly(usages(g), noFuse)
+	shared := s.storeCostly(usages(g, target), noFuse)
 	s.inlineIntoSoleReduction(shared)
 	return s.stored
 }
@@ -79,7 +78,7 @@ func (s *storageChoice) isBuffer(n *ir.Node) bool {
 	return s.stored[n.ID] || n.Op == ir.OpState || n.Op == ir.OpResult || n.Data != nil || n.Op == ir.OpInput && s.inMemory(n)
 }
 
-func usages(g *ir.Graph) []usage {
+func usages(g *ir.Graph, target kernel.Target) []usage {
 	use := make([]usage, len(g.Nodes))
 	for _, n := range slices.Backward(g.Nodes) {
 		for side, arg := range n.Args {
@@ -96,7 +95,7 @@ func usages(g *ir.Graph) []usage {
 			case n.Op == ir.OpRandom || n.Op == ir.OpScatterAdd && side == 1:
 				by.repeated = true
 			case n.Op == ir.OpDot:
-				by.tiled = !streamsOnce(n, side)
+				by.tiled = !streamsOnce(n, side, target)
 			}
 			u := &use[arg.ID]
 			*u = usage{min(u.count+by.count, 1<<20), u.repeated || by.repeated, u.tiled || by.tiled}
@@ -106,9 +105,9 @@ func usages(g *ir.Graph) []usage {
 }
 
 // streamsOnce reports whether a product reads an operand that is too large for the cache just once.
-func streamsOnce(dot *ir.Node, side int) bool {
+func streamsOnce(dot *ir.Node, side int, target kernel.Target) bool {
 	_, rows, cols, _ := dotSizes(dot)
-	return dot.Args[side].Bytes() >= uncachedBytes && [2]int{cols, rows}[side] <= 64
+	return target.Uncached(dot.Args[side].Bytes()) && [2]int{cols, rows}[side] <= 64
 }
 
 // storeCostly marks what would be too dear or too large to inline. It returns
@@ -132,7 +131,7 @@ func (s *storageChoice) storeCostly(use []usage, noFuse bool) (shared []bool) {
 			u := use[n.ID]
 			switch {
 			case n.Op.IsView() && (u.tiled || n.Shape.Len() > n.Args[0].Shape.Len()) && n.Op != ir.OpConcat && total.reshapes <= 2*mostInlineReshapes:
-			case total.ops > mostInlineOps || total.reads > mostInlineReads && n.Bytes() < uncachedBytes || total.reshapes > mostInlineReshapes:
+			case total.ops > mostInlineOps || total.reads > mostInlineReads && !s.target.Uncached(n.Bytes()) || total.reshapes > mostInlineReshapes:
 				s.stored[n.ID] = true
 			case n.Op.IsView():
 			case noFuse || u.tiled:
@@ -159,7 +158,7 @@ func withoutUnitAxes(s ir.Shape) ir.Shape {
 func (s *storageChoice) cheapToRepeat(n *ir.Node) bool {
 	cost, bytes := s.inlineCost(n)
 	own := n.Shape.Len() * max(4, n.DType.Size())
-	if own >= uncachedBytes {
+	if s.target.Uncached(own) {
 		return cost <= uncachedCost && bytes <= own+own/2
 	}
 	return cost <= sharedCost && bytes <= 2*own

@@ -8,6 +8,7 @@
 package kernel
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/nnc-compiler/nnc/ir"
@@ -32,7 +33,11 @@ type Target struct {
 	Arch        int // CUDA compute capability, such as 90; 0 is a CPU
 	Processors  int // multiprocessors or cores
 	SharedBytes int // most shared memory that a block may have
+	CacheBytes  int // see Uncached; 0 stands for 32 MiB
 }
+
+// Uncached reports whether a value of that size is too large to stay in the cache between its uses.
+func (t Target) Uncached(bytes int) bool { return bytes >= cmp.Or(t.CacheBytes, 32<<20) }
 
 // IsGPU reports whether the plan is for CUDA.
 func (t Target) IsGPU() bool { return t.Arch > 0 }
