@@ -21,6 +21,35 @@ TEXT ·add32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -73,6 +102,35 @@ TEXT ·sub32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -119,6 +177,35 @@ TEXT ·mul32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -165,6 +252,35 @@ TEXT ·div32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -211,6 +327,51 @@ TEXT ·max32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPS  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPS  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPS  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPS  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -265,6 +426,43 @@ TEXT ·min32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -309,6 +507,29 @@ TEXT ·neg32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VXORPS  constant1<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  constant1<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VXORPS  constant1<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  constant1<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -352,6 +573,33 @@ TEXT ·abs32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS constant1<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS constant1<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS constant1<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS constant1<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -391,6 +639,29 @@ TEXT ·sqrt32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -428,6 +699,41 @@ TEXT ·relu32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VXORPS  Y1, Y1, Y1
+	VMAXPS  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  Y1, Y1, Y1
+	VMAXPS  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VXORPS  Y1, Y1, Y1
+	VMAXPS  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  Y1, Y1, Y1
+	VMAXPS  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -471,6 +777,29 @@ TEXT ·round32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ     CX, $0x20
+	JL       single
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     $0x00000080, AX
+	SUBQ     $0x20, CX
+	JMP      unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -508,6 +837,29 @@ TEXT ·floor32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ     CX, $0x20
+	JL       single
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     $0x00000080, AX
+	SUBQ     $0x20, CX
+	JMP      unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -545,6 +897,29 @@ TEXT ·ceil32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ     CX, $0x20
+	JL       single
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x0a, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPS $0x0a, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x0a, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPS $0x0a, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     $0x00000080, AX
+	SUBQ     $0x20, CX
+	JMP      unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -588,6 +963,35 @@ TEXT ·eq32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -634,6 +1038,35 @@ TEXT ·ne32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x04, Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x04, Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x04, Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x04, Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -680,6 +1113,35 @@ TEXT ·lt32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x11, Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x11, Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x11, Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x11, Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -726,6 +1188,35 @@ TEXT ·le32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x12, Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x12, Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x12, Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VCMPPS  $0x12, Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -766,6 +1257,37 @@ TEXT ·rsqrt32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS constant2<>+0(SB), Y1
+	VSQRTPS Y0, Y0
+	VDIVPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS constant2<>+0(SB), Y1
+	VSQRTPS Y0, Y0
+	VDIVPS  Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS constant2<>+0(SB), Y1
+	VSQRTPS Y0, Y0
+	VDIVPS  Y0, Y1, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS constant2<>+0(SB), Y1
+	VSQRTPS Y0, Y0
+	VDIVPS  Y0, Y1, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1567,6 +2089,35 @@ TEXT ·add64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1614,6 +2165,35 @@ TEXT ·sub64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VSUBPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VSUBPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VSUBPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VSUBPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1661,6 +2241,35 @@ TEXT ·mul64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1708,6 +2317,35 @@ TEXT ·div64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VDIVPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VDIVPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VDIVPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VDIVPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1755,6 +2393,51 @@ TEXT ·max64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMAXPD  Y1, Y0, Y2
+	VMAXPD  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPD  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMAXPD  Y1, Y0, Y2
+	VMAXPD  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPD  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMAXPD  Y1, Y0, Y2
+	VMAXPD  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPD  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMAXPD  Y1, Y0, Y2
+	VMAXPD  Y0, Y1, Y3
+	VANDPS  Y3, Y2, Y2
+	VCMPPD  $0x03, Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1810,6 +2493,43 @@ TEXT ·min64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMINPD  Y1, Y0, Y2
+	VMINPD  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMINPD  Y1, Y0, Y2
+	VMINPD  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMINPD  Y1, Y0, Y2
+	VMINPD  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VMINPD  Y1, Y0, Y2
+	VMINPD  Y0, Y1, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1855,6 +2575,29 @@ TEXT ·neg64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VXORPS  constant43<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  constant43<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VXORPS  constant43<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  constant43<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1899,6 +2642,33 @@ TEXT ·abs64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS constant43<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS constant43<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS constant43<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS constant43<>+0(SB), Y1
+	VANDNPS Y0, Y1, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1939,6 +2709,29 @@ TEXT ·sqrt64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VSQRTPD Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VSQRTPD Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VSQRTPD Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VSQRTPD Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -1977,6 +2770,41 @@ TEXT ·relu64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VXORPS  Y1, Y1, Y1
+	VMAXPD  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  Y1, Y1, Y1
+	VMAXPD  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VXORPS  Y1, Y1, Y1
+	VMAXPD  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  Y1, Y1, Y1
+	VMAXPD  Y0, Y1, Y0
+	VXORPS  Y1, Y1, Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2021,6 +2849,29 @@ TEXT ·round64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ     CX, $0x20
+	JL       single
+	VMOVUPS  (DX), Y0
+	VROUNDPD $0x08, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPD $0x08, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  (DX), Y0
+	VROUNDPD $0x08, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPD $0x08, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     $0x00000080, AX
+	SUBQ     $0x20, CX
+	JMP      unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2059,6 +2910,29 @@ TEXT ·floor64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ     CX, $0x20
+	JL       single
+	VMOVUPS  (DX), Y0
+	VROUNDPD $0x09, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPD $0x09, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  (DX), Y0
+	VROUNDPD $0x09, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPD $0x09, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     $0x00000080, AX
+	SUBQ     $0x20, CX
+	JMP      unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2097,6 +2971,29 @@ TEXT ·ceil64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ     CX, $0x20
+	JL       single
+	VMOVUPS  (DX), Y0
+	VROUNDPD $0x0a, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPD $0x0a, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  (DX), Y0
+	VROUNDPD $0x0a, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  (DX)(BX*1), Y0
+	LEAQ     (DX)(BX*2), DX
+	VROUNDPD $0x0a, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     $0x00000080, AX
+	SUBQ     $0x20, CX
+	JMP      unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2146,6 +3043,41 @@ TEXT ·where32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, R9
 	DECQ R9
 	ANDQ $0x20, R9
+
+unrolled:
+	CMPQ      CX, $0x20
+	JL        single
+	VMOVUPS   (DX), Y0
+	VMOVUPS   (SI), Y1
+	VMOVUPS   (R8), Y2
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   (DX)(BX*1), Y0
+	LEAQ      (DX)(BX*2), DX
+	VMOVUPS   (SI)(DI*1), Y1
+	LEAQ      (SI)(DI*2), SI
+	VMOVUPS   (R8)(R9*1), Y2
+	LEAQ      (R8)(R9*2), R8
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   (DX), Y0
+	VMOVUPS   (SI), Y1
+	VMOVUPS   (R8), Y2
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   (DX)(BX*1), Y0
+	LEAQ      (DX)(BX*2), DX
+	VMOVUPS   (SI)(DI*1), Y1
+	LEAQ      (SI)(DI*2), SI
+	VMOVUPS   (R8)(R9*1), Y2
+	LEAQ      (R8)(R9*2), R8
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      $0x00000080, AX
+	SUBQ      $0x20, CX
+	JMP       unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2195,6 +3127,35 @@ TEXT ·and32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2241,6 +3202,35 @@ TEXT ·or32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2281,6 +3271,29 @@ TEXT ·not32AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, BX
 	DECQ BX
 	ANDQ $0x20, BX
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VXORPS  constant44<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  constant44<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VXORPS  constant44<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VXORPS  constant44<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 
@@ -2331,6 +3344,35 @@ TEXT ·addInt64AVX2(SB), NOSPLIT, $0-48
 	ANDQ $0x01, DI
 	DECQ DI
 	ANDQ $0x20, DI
+
+unrolled:
+	CMPQ    CX, $0x20
+	JL      single
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS (DX)(BX*1), Y0
+	LEAQ    (DX)(BX*2), DX
+	VMOVUPS (SI)(DI*1), Y1
+	LEAQ    (SI)(DI*2), SI
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x20, CX
+	JMP     unrolled
+
+single:
 	SUBQ $0x08, CX
 	JL   tail
 

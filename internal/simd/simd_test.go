@@ -240,3 +240,19 @@ func BenchmarkMultiply(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkKernels(b *testing.B) {
+	const n = 1024
+	x, y := make([]float32, 2*n), make([]float32, n)
+	for i := range x {
+		x[i] = float32(i%97)/20 + 0.1
+	}
+	for _, op := range []string{"add", "where", "exp", "tanh", "sigmoid"} {
+		b.Run(op, func(b *testing.B) {
+			k := Best().Kernel(op, F32)
+			for b.Loop() {
+				k(start(y), start(x), start(x[n:]), start(x), n, 0)
+			}
+		})
+	}
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
@@ -131,6 +132,26 @@ func kernel(name string, size, arity int, f func([]vector) vector, keys ...strin
 	}
 	x := make([]vector, arity)
 
+	if !slices.ContainsFunc([]string{"exp", "log", "tanh", "erf", "sigmoid"}, func(long string) bool { return strings.HasPrefix(name, long) }) {
+		Label("unrolled")
+		CMPQ(n, U8(32))
+		jump(JL, "single")
+		for v := range 4 {
+			for i := range x {
+				if v%2 == 0 {
+					x[i] = load(Mem{Base: from[i]})
+				} else {
+					x[i] = load(Mem{Base: from[i], Index: steps[i], Scale: 1})
+					LEAQ(Mem{Base: from[i], Index: steps[i], Scale: 2}, from[i])
+				}
+			}
+			VMOVUPS(f(x), Mem{Base: dst, Disp: 32 * v})
+		}
+		ADDQ(U32(128), dst)
+		SUBQ(U8(32), n)
+		jump(JMP, "unrolled")
+		Label("single")
+	}
 	SUBQ(U8(8), n)
 	jump(JL, "tail")
 	Label("loop")
