@@ -35,6 +35,7 @@ var pipeline = []struct {
 }{
 	{"hoist", onGraph(hoistScans)},
 	{"simplify", onGraph(simplify)},
+	{"autocast", autocast},
 	{"ones", sumWithProduct},
 	{"split", splitLongSums},
 	{"lower", lower},

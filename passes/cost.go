@@ -76,7 +76,7 @@ func measureStage(stage *kernel.Stage, room *int) workload {
 			w.ops += terms * float64(v.Cost())
 		}
 		w.aloneOps = w.ops
-	case int(w.common) <= *room:
+	case *room > 0 && int(w.common) <= *room:
 		*room -= int(w.common)
 		w.aloneOps, w.ops, w.bytes, w.common = w.ops+terms*tiledOps, w.ops+terms*residentOps, w.bytes-w.common, 0
 	default:

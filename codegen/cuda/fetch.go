@@ -6,6 +6,7 @@ import (
 
 	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
 )
 
 // fetcher writes the code that brings one operand's slab into its panel.
@@ -15,7 +16,7 @@ type fetcher struct {
 	access
 	operand *kernel.Value
 	deal    dealing
-	ctype   string
+	panel   ir.DType
 	given   map[*kernel.Value]string
 
 	item        string // declares line and step, the thread's vector in the slab, and the line's variable
@@ -27,7 +28,7 @@ type fetcher struct {
 
 func (e *emitter) newFetcher(x matrices, p problem, t tiling, side int) *fetcher {
 	a, name := p.access[side], lineVars[side]
-	f := &fetcher{emitter: e, access: a, operand: e.operandAt(x, side, a), deal: t.dealing(p, side), ctype: valueType(p.dtype)}
+	f := &fetcher{emitter: e, access: a, operand: e.operandAt(x, side, a), deal: t.dealing(p, side), panel: p.panel}
 	lineWidth, depthWidth := a.widths()
 	depth := t.depth / depthWidth
 	step, line, inPanel := f.deal.spell("round")
@@ -94,7 +95,7 @@ func (f *fetcher) fetch() {
 		roots = append(short.roots, short.tied)
 		f.line("u64 tied = 0;")
 	}
-	f.line("Vec<%s, %d> staged[%d];", f.ctype, f.width, rounds)
+	f.line("Vec<%s, %d> staged[%d];", storageType(f.panel), f.width, rounds)
 	f.loop("int", "round", rounds, rounds)
 	f.compute(roots, "staged[round]")
 	f.close()
@@ -118,7 +119,7 @@ func (f *fetcher) compute(roots []*kernel.Value, into string) {
 	f.line("%s", f.item)
 	f.line("const %s k = %s;", f.index, f.clampedK)
 	f.evaluate(roots, evaluation{width: f.width, given: f.given}, func(names []string) {
-		f.line("%s%s = %s;", into, currentLane(f.width), zeroUnless(f.inDepth, names[0]))
+		f.line("%s%s = %s;", into, currentLane(f.width), zeroUnless(f.inDepth, narrowed(f.panel, names[0])))
 		if len(names) > 1 {
 			f.line("if (%s) tied |= 1ULL << round;", names[1])
 		}

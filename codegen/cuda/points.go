@@ -33,7 +33,7 @@ func (e *emitter) storesAt(s *kernel.Stage, at map[string]index.Expr) []kernel.S
 func (e *emitter) storePoints(p points) {
 	results, values := make([]string, len(p.stores)), make([]*kernel.Value, len(p.stores))
 	for i, store := range p.stores {
-		results[i], values[i] = e.newName("result"), store.Value
+		results[i], values[i] = e.newName("result"), unrounded(store.Value)
 		if p.rounds == 1 {
 			e.line("Vec<%s, %d> %s;", storageType(store.Buffer.DType), p.width, results[i])
 		} else {
@@ -60,7 +60,7 @@ func (e *emitter) storePoints(p points) {
 	}
 	e.evaluate(values, how, func(names []string) {
 		for i, name := range names {
-			e.line("%s%s = %s;", results[i], currentLane(p.width), narrowed(values[i].DType, name))
+			e.line("%s%s = %s;", results[i], currentLane(p.width), narrowed(p.stores[i].Buffer.DType, name))
 		}
 	})
 	if p.rounds > 1 {

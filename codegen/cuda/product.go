@@ -75,7 +75,7 @@ func (e *emitter) accessTo(x matrices, side int, dtype ir.DType) access {
 		probe.operands[side] = main
 		return main != nil && extent%width == 0 && isVectorLoad(e.operandAt(probe, side, access{alongDepth: a.alongDepth, width: width}), width)
 	})
-	a.copied = operand.Kind == kernel.Load && len(operand.Args) == 0 && operand.DType == dtype && e.plan.Target.Arch >= 80
+	a.copied = operand.Kind == kernel.Load && len(operand.Args) == 0 && operand.DType == dtype && a.width*dtype.Size() >= 4 && e.plan.Target.Arch >= 80
 	roots := []*kernel.Value{e.operandAt(x, side, a)}
 	if short, ok := e.shortcutFor(roots); ok {
 		roots = append(short.roots, short.tied)
@@ -120,10 +120,13 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 		slices.Reverse(x.axes[:])
 	}
 	dtype, arch := s.Reductions[0].Value.DType, e.plan.Target.Arch
-	p := problem{batch: s.Extent(s.Product.Batch), lines: [2]int{s.Extent(x.axes[0]), s.Extent(x.axes[1])}, depth: s.Reduced.Len(), dtype: dtype}
+	p := problem{batch: s.Extent(s.Product.Batch), lines: [2]int{s.Extent(x.axes[0]), s.Extent(x.axes[1])}, depth: s.Reduced.Len(), dtype: dtype, panel: dtype}
 	p.tensor = dtype == ir.F64 && arch >= 90 || dtype == ir.F32 && arch >= 80 && (e.plan.Precision != kernel.Strict || s.Product.A.DType != ir.F32)
+	if p.tensor {
+		p.panel = s.Product.A.DType
+	}
 	for side := range p.access {
-		p.access[side] = e.accessTo(x, side, dtype)
+		p.access[side] = e.accessTo(x, side, p.panel)
 	}
 	for _, v := range s.Outer() {
 		p.epilogueCost += v.Cost()
@@ -142,12 +145,15 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	for side, name := range []string{"A", "B"} {
 		e.line("using %s = Panel<%d, %d, %t, %d>;", name, t.lines(side), t.depth, p.access[side].alongDepth, t.panelStride(p, side))
 	}
-	e.line("%s* const panels = (%[1]s*)shared_memory();", ctype)
-	shape := fmt.Sprintf("%s, A, B, WarpGrid<%d, %d>, %d, %d", ctype, t.warps[0], t.warps[1], t.each[0], t.each[1])
-	if t.tensor {
-		e.line("TensorTile<%s> tile;", shape)
-	} else {
-		e.line("ScalarTile<%s, %d> tile;", shape, t.lanes[0])
+	e.line("%s* const panels = (%[1]s*)shared_memory();", storageType(p.panel))
+	shape := fmt.Sprintf("A, B, WarpGrid<%d, %d>, %d, %d", t.warps[0], t.warps[1], t.each[0], t.each[1])
+	switch {
+	case p.panel != dtype:
+		e.line("HalfTile<%t, %s> tile;", p.panel == ir.BF16, shape)
+	case t.tensor:
+		e.line("TensorTile<%s, %s> tile;", ctype, shape)
+	default:
+		e.line("ScalarTile<%s, %s, %d> tile;", ctype, shape, t.lanes[0])
 	}
 	fetchers := []*fetcher{e.newFetcher(x, p, t, 0), e.newFetcher(x, p, t, 1)}
 	for _, f := range fetchers {
@@ -161,7 +167,8 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	e.open("pipeline<%d, %d, %t>(fetch, [&](int buffer)", t.slabs(p), t.buffers, p.access[0].copied || p.access[1].copied)
 	e.line("tile.add(panels + buffer * (A::size + B::size), panels + buffer * (A::size + B::size) + A::size);")
 	e.closeWith(");")
-	e.line("tile.spill<%d, %d>(panels);", t.lines(0), t.resultStride())
+	e.line("%s* const slices = (%[1]s*)shared_memory();", ctype)
+	e.line("tile.spill<%d, %d>(slices);", t.lines(0), t.resultStride())
 	e.line("__syncthreads();")
 	e.epilogue(x, p, t)
 	return footprint{p.batch * tiles[0] * tiles[1], t.sharedBytes(p)}
@@ -198,7 +205,7 @@ func (e *emitter) epilogue(x matrices, p problem, t tiling) {
 		},
 		inside: allOf(inTile, below("first_m + row", tiles[0]*rows, p.lines[0]), below(firstN+" + col", tiles[1]*cols, p.lines[1]/width)),
 		prepare: func() {
-			e.line("const auto sum = sum_slices<%d, %d, %d>(panels + (m - first_m) * %d + (n * %[1]d - first_n));", width, t.slices(), rows*t.resultStride(), t.resultStride())
+			e.line("const auto sum = sum_slices<%d, %d, %d>(slices + (m - first_m) * %d + (n * %[1]d - first_n));", width, t.slices(), rows*t.resultStride(), t.resultStride())
 		},
 		reduced: func(int) string { return "sum" + currentLane(width) },
 	})

@@ -41,6 +41,14 @@ func viaHalf(format string, d ir.DType, x string) string {
 func widened(d ir.DType, x string) string  { return viaHalf("%v_to_float", d, x) }
 func narrowed(d ir.DType, x string) string { return viaHalf("float_to_%v", d, x) }
 
+// unrounded skips a last cast to a 16-bit float, since storing rounds anyway.
+func unrounded(v *kernel.Value) *kernel.Value {
+	if v.Kind == kernel.Apply && v.Op == ir.OpCast && v.DType != ir.F32 && v.DType.Accumulator() == ir.F32 && v.Args[0].DType == ir.F32 {
+		return v.Args[0]
+	}
+	return v
+}
+
 // literal spells a constant with its exact bits and type.
 func literal(d ir.DType, s ir.Scalar) string {
 	d = d.Accumulator()

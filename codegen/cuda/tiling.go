@@ -13,8 +13,9 @@ import (
 type problem struct {
 	batch, depth int
 	lines        [2]int
-	dtype        ir.DType
-	tensor       bool // tensor cores are precise enough
+	dtype        ir.DType // of the sums
+	panel        ir.DType // of the operands in shared memory
+	tensor       bool     // tensor cores are precise enough
 	access       [2]access
 	epilogueCost int
 	stores       int
@@ -69,6 +70,8 @@ func oddMultiple(n, unit int) int { return (ceilDiv(n, unit) | 1) * unit }
 
 func (t tiling) panelStride(p problem, side int) int {
 	switch {
+	case p.access[side].alongDepth && p.panel != p.dtype:
+		return oddMultiple(t.depth, 8)
 	case p.access[side].alongDepth && t.tensor:
 		return oddMultiple(t.depth, 4)
 	case p.access[side].alongDepth:
@@ -104,7 +107,7 @@ func (t tiling) slabBytes(p problem) int {
 			elements += t.depth * t.panelStride(p, side)
 		}
 	}
-	return elements * p.dtype.Size()
+	return elements * p.panel.Size()
 }
 
 func (t tiling) sharedBytes(p problem) int {
@@ -121,7 +124,7 @@ func (t tiling) registers(p problem) int {
 	for side, a := range p.access {
 		perVector := 1
 		if !a.copied {
-			perVector += words * a.width
+			perVector += ceilDiv(a.width*p.panel.Size(), 4)
 		}
 		count += perVector*t.dealing(p, side).rounds() + a.lineLoads
 	}
@@ -137,15 +140,19 @@ func (t tiling) blocksPerProcessor(p problem, target kernel.Target) int {
 // cycles predicts the time of the whole product.
 func (t tiling) cycles(p problem, target kernel.Target) float64 {
 	const cacheBytes = 40 // that a multiprocessor gets from L2 in a cycle
-	size, warps := float64(p.dtype.Size()), float64(t.warps[0]*t.warps[1])
+	size, narrow, warps := float64(p.dtype.Size()), float64(p.panel.Size()), float64(t.warps[0]*t.warps[1])
 	rows, cols := float64(t.each[0]), float64(t.each[1])
 
 	// What one step of depth keeps busy: the four schedulers, the arithmetic units and shared memory.
 	var issue, math, shared float64
-	if t.tensor {
+	switch {
+	case p.panel != p.dtype:
+		reads := (rows + cols/2) / 16
+		issue, math, shared = warps*(reads+rows*cols/16)/4, warps*rows*cols/16*1.6, warps*reads*4
+	case t.tensor:
 		reads := (4*rows + 2*cols) / 8
 		issue, math, shared = warps*(2*reads+rows*cols/8)/4, warps*rows*cols/8*1.7*(size/4)*(size/4)*(size/4), warps*reads*size/4
-	} else {
+	default:
 		reads := t.scalarReads(p, 0) + t.scalarReads(p, 1)
 		issue, math, shared = warps*(rows*cols+reads)/4, warps*rows*cols/4*size/4, warps*reads*2.5
 	}
@@ -154,9 +161,9 @@ func (t tiling) cycles(p problem, target kernel.Target) float64 {
 		deal := t.dealing(p, side)
 		vectors := float64(deal.rounds()*threads) / float64(t.depth)
 		issue += vectors * (float64(a.cost+3) + 3*float64(a.divisions)*deal.freshAddresses()) / 128
-		shared += vectors * max(1, float64(a.width)*size/4) / 32
-		run := map[bool]int{true: t.depth, false: t.lines(side)}[a.alongDepth] * p.dtype.Size()
-		traffic += float64(t.lines(side)) * size / cacheBytes * float64(roundUp(run, 32)+16) / float64(run)
+		shared += vectors * max(1, float64(a.width)*narrow/4) / 32
+		run := map[bool]int{true: t.depth, false: t.lines(side)}[a.alongDepth] * p.panel.Size()
+		traffic += float64(t.lines(side)) * narrow / cacheBytes * float64(roundUp(run, 32)+16) / float64(run)
 	}
 	step := max(issue, math, shared, traffic) + 0.1*(issue+shared+traffic)
 
@@ -198,7 +205,7 @@ func candidates(p problem, target kernel.Target) []tiling {
 		}
 		least := t.slices() * 16 / p.dtype.Size()
 		if t.tensor {
-			least = t.slices() * 8
+			least = t.slices() * 32 / min(4, p.panel.Size())
 		}
 		best := rated{}
 		for _, depth := range []int{8, 16, 32, 64, 128, 256, min(p.depth, 64)} {
@@ -223,7 +230,7 @@ func candidates(p problem, target kernel.Target) []tiling {
 		for rows := 1; rows <= 12; rows++ {
 			for cols := 1; cols <= 13; cols++ {
 				each := [2]int{rows, cols}
-				if p.tensor && rows <= 5 {
+				if p.tensor && rows <= 5 && (p.panel == p.dtype || cols%2 == 0) {
 					consider(tiling{tensor: true, each: each, lanes: [2]int{16, 8}, warps: warps})
 				}
 				if !p.tensor && rows*cols <= 104 {

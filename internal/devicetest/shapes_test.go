@@ -65,7 +65,7 @@ func (e exactTrial) operand(name string, shape ...int) *ir.Node {
 func runExact(t *testing.T, r trial, tolerance tolerance, define func(e exactTrial) *ir.Node) {
 	e := exactTrial{Builder: ir.NewBuilder().Named("test"), Rand: r.random(), given: tensors{}}
 	e.dtype = pick(e.Rand, ir.F32, ir.F32, ir.F32, ir.F32, ir.F32, ir.F64, ir.F64, ir.I32)
-	precision := pick(e.Rand, kernel.Strict, kernel.TF32)
+	precision := pick(e.Rand, kernel.Strict, kernel.TF32, kernel.BF16)
 	y := define(e)
 	if e.dtype.IsFloat() {
 		e.values("dy", y.Shape)
@@ -185,7 +185,7 @@ func TestPrecisionOfProducts(t *testing.T) {
 		}
 	})
 	want := evaluate(t, g, given, 1)
-	for precision, f32 := range map[kernel.Precision]float64{kernel.Strict: 2e-6, kernel.TF32: 2e-3} {
+	for precision, f32 := range map[kernel.Precision]float64{kernel.Strict: 2e-6, kernel.TF32: 2e-3, kernel.BF16: 2e-2} {
 		t.Run(precision.String(), func(t *testing.T) {
 			on(t, inTurn(0), func(d device) {
 				compare(d.T, d.startAt(precision, g, given).run(1), want, func(name string, w float64) float64 {

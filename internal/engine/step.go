@@ -29,7 +29,7 @@ func Build(model ir.Model, binding ir.Binding) (g *ir.Graph, err error) {
 	return passes.Training(g, *training)
 }
 
-// Precision returns the precision of that name, if the compiler has it.
+// Precision returns the precision of that name.
 func Precision(name string) (kernel.Precision, error) {
 	switch name {
 	case "", "f32":
@@ -37,9 +37,9 @@ func Precision(name string) (kernel.Precision, error) {
 	case "tf32":
 		return kernel.TF32, nil
 	case "bf16":
-		return 0, errors.New("this version of nnc cannot compile for the precision bf16; use tf32 or f32")
+		return kernel.BF16, nil
 	}
-	return 0, fmt.Errorf("there is no precision %q; use f32 or tf32", name)
+	return 0, fmt.Errorf("there is no precision %q; use f32, tf32 or bf16", name)
 }
 
 // Compile is passes.Compile with a panic turned into an error.

@@ -61,6 +61,37 @@ __device__ __forceinline__ void multiply_fragments(double (&c)[4], const double 
       : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
 }
 
+// Reads four 8 x 8 matrices of 16-bit values from shared memory. Lane i gives the address of row i % 8 of matrix i / 8.
+// Of each matrix, a thread gets elements 2q and 2q+1 of row g or, if Transposed, of column g.
+template <bool Transposed>
+__device__ __forceinline__ void load_fragments(unsigned (&to)[4], const unsigned short* row) {
+  const unsigned address = (unsigned)__cvta_generic_to_shared(row);
+  if constexpr (Transposed)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+
+// As multiply_fragments, with a depth of 16: each operand word holds two bf16 or two f16, neighbours in depth. Needs sm_80.
+template <bool BF16>
+__device__ __forceinline__ void multiply_pairs(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  if constexpr (BF16)
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  else
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Rounds to nearest even. Needs sm_80.
+__device__ __forceinline__ unsigned short convert_to_bf16(float x) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(x));
+  return pair;
+}
+
 // IEEE binary16 to float and back, rounding to nearest even.
 __device__ __forceinline__ float f16_to_float(unsigned short bits) {
   float x;

@@ -158,6 +158,37 @@ struct TensorTile {
   }
 };
 
+// TensorTile for 16-bit operands. Cols is even.
+template <bool BF16, class A, class B, class Warps, int Rows, int Cols>
+struct HalfTile : TensorTile<float, A, B, Warps, Rows, Cols> {
+  // Reads 16 lines by 16 steps as four quarters, in the order of the registers that an A or a B operand takes.
+  template <class P, bool IsA>
+  static INLINE void read(unsigned (&to)[4], const u16* corner) {
+    const int row = threadIdx.x % 8, minor = threadIdx.x & 8, major = threadIdx.x / 2 & 8;
+    const int line = IsA ? minor : major, k = IsA ? major : minor;
+    load_fragments<!P::along_depth>(to, corner + (P::along_depth ? P::at(line + row, k) : P::at(line, k + row)));
+  }
+
+  INLINE void add(const u16* a, const u16* b) {
+    constexpr int Share = A::depth / Warps::slices;
+    a += A::at(Warps::row() * Rows * 16, Warps::slice() * Share);
+    b += B::at(Warps::col() * Cols * 8, Warps::slice() * Share);
+#pragma unroll
+    for (int k = 0; k < Share; k += 16) {
+      unsigned left[Rows][4], right[Cols / 2][4];
+#pragma unroll
+      for (int i = 0; i < Rows; i++) read<A, true>(left[i], a + A::at(i * 16, k));
+#pragma unroll
+      for (int j = 0; j < Cols / 2; j++) read<B, false>(right[j], b + B::at(j * 16, k));
+#pragma unroll
+      for (int i = 0; i < Rows; i++) {
+#pragma unroll
+        for (int j = 0; j < Cols; j++) multiply_pairs<BF16>(this->sums[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
+      }
+    }
+  }
+};
+
 // Adds up N neighbouring results from slices that lie Distance apart.
 template <int N, int Slices, int Distance, class T>
 INLINE Vec<T, N> sum_slices(const T* first) {

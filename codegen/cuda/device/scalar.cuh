@@ -42,8 +42,12 @@ template <class T> INLINE T at_most(T x, i64 limit) { return x < (T)limit ? x : 
 // 16-bit floats are stored as u16 and computed with as float.
 INLINE float bf16_to_float(u16 bits) { return __uint_as_float((u32)bits << 16); }
 INLINE u16 float_to_bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+  return convert_to_bf16(x);
+#else
   const u32 bits = __float_as_uint(x);
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
 }
 INLINE float round_bf16(float x) { return bf16_to_float(float_to_bf16(x)); }
 INLINE float round_f16(float x) { return f16_to_float(float_to_f16(x)); }

@@ -97,6 +97,24 @@ inline void multiply_fragments(float (&c)[4], const float (&a)[4], const float (
   host::multiply(sums, {{tf32_bits(a[0]), tf32_bits(a[1]), tf32_bits(a[2]), tf32_bits(a[3])}, {tf32_bits(b[0]), tf32_bits(b[1])}});
   for (int i = 0; i < 4; i++) c[i] = sums[i];
 }
+template <bool Transposed> void load_fragments(unsigned (&to)[4], const unsigned short* row) {
+  struct alignas(16) Row { unsigned short values[8]; };
+  const int group = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+  for (int matrix = 0; matrix < 4; matrix++) {
+    const auto at = [&](int r, int c) { return unsigned(__shfl_sync(~0u, (const Row*)row, matrix * 8 + r)->values[c]); };
+    const unsigned low = Transposed ? at(pair, group) : at(group, pair);
+    to[matrix] = low | (Transposed ? at(pair + 1, group) : at(group, pair + 1)) << 16;
+  }
+}
+template <bool BF16> void multiply_pairs(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  host::need(80, "a 16-bit product");
+  double sums[4] = {c[0], c[1], c[2], c[3]};
+  for (int shift = 0; shift < 32; shift += 16) {
+    const auto half = [&](unsigned word) { return BF16 ? __uint_as_float(word >> shift << 16) : host::from_half(word >> shift); };
+    host::multiply(sums, {{half(a[0]), half(a[1]), half(a[2]), half(a[3])}, {half(b0), half(b1)}});
+  }
+  for (int i = 0; i < 4; i++) c[i] = sums[i];
+}
 inline void multiply_fragments(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
   host::need(90, "an f64 product");
   host::multiply(c, {{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});

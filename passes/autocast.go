@@ -1,0 +1,44 @@
+package passes
+
+import (
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// autocast rounds the operands of f32 products to bf16, when the precision allows it and the GPU
+// has tensor cores for it. Results, sums, parameters and the bodies of loops stay in f32.
+// Each cast goes beneath the operand's views, so that the forward and backward products share
+// one bf16 copy, which is then often the only form in which an activation is stored.
+func autocast(c *compilation) error {
+	if c.Precision != kernel.BF16 || c.Target.Arch < 80 {
+		return nil
+	}
+	rounded := map[*ir.Node]*ir.Node{}
+	var round func(b *ir.Builder, n *ir.Node) *ir.Node
+	round = func(b *ir.Builder, n *ir.Node) *ir.Node {
+		if rounded[n] != nil {
+			return rounded[n]
+		}
+		if !n.Op.IsView() {
+			rounded[n] = b.Cast(n, ir.BF16)
+			return rounded[n]
+		}
+		args, attrs := make([]*ir.Node, len(n.Args)), n.Attrs
+		for i, arg := range n.Args {
+			args[i] = round(b, arg)
+		}
+		attrs.Value = ir.BF16.Convert(ir.F32, attrs.Value)
+		rounded[n] = b.Emit(n.Op, ir.Type{DType: ir.BF16, Shape: n.Shape}, attrs, args...)
+		return rounded[n]
+	}
+	g, err := ir.Rewrite(c.graph, func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
+		if n.Op == ir.OpDot && args[0].DType == ir.F32 {
+			args = []*ir.Node{round(b, args[0]), round(b, args[1])}
+		}
+		return ir.Copy(b, n, args)
+	})
+	if err == nil {
+		c.graph, err = simplify(g)
+	}
+	return err
+}
