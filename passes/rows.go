@@ -33,7 +33,35 @@ func fuseRows(c *compilation) error {
 			c.plan.Refusals = append(c.plan.Refusals, r)
 		}
 	})
+	c.collapse()
 	return nil
+}
+
+// collapse gives the whole step to one block, if that beats a launch for each level.
+func (c *compilation) collapse() {
+	if c.NoFuse || !c.Target.IsGPU() || len(c.units) < 2 {
+		return
+	}
+	var whole workload
+	var buffers []*kernel.Buffer
+	levels := map[int]float64{}
+	for _, u := range c.units {
+		whole, buffers = whole.plus(u.load, 1), union(union(buffers, u.reads...), u.writes...)
+		levels[u.level] = max(levels[u.level], u.time(c.Target))
+		if u.loops() || hasScatter(u) || whole.stages > mostTaskStages || len(buffers) > mostTaskBuffers {
+			return
+		}
+	}
+	apart := 0.0
+	for level := range len(levels) {
+		apart += levels[level]
+	}
+	if whole.timeInRows(1, c.Target) < apart {
+		for _, u := range c.units[1:] {
+			chain(c.units[0], u, 1)
+		}
+		c.units, c.plan.Refusals = c.units[:1], nil
+	}
 }
 
 // chainProducers tries each unit with each of its producers, for tasks of at least leastRows rows.
@@ -118,6 +146,9 @@ func (c *compilation) rowsTogether(p, u *unit) (rows int, reason string) {
 		return 0, "a large product runs faster in tiles of its own"
 	}
 	rows = rowsOver(append(p.Stages(), u.Stages()...), slices.Concat(p.writes, u.writes))
+	if rows == 1 && len(p.after) > 1 { // the other consumers still need their launch
+		apart -= launchTime
+	}
 	if joint.timeInRows(rows, c.Target) > apart {
 		return 0, fmt.Sprintf("together they split into only %d independent parts, too few to fill the GPU", rows)
 	}

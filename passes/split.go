@@ -65,7 +65,7 @@ func dotParts(n *ir.Node, processors int) int {
 	const shortest, longest = 256, 2048 // depth of one part
 	batch, rows, cols, depth := dotSizes(n)
 	tiles := batch * ceilDiv(rows, 64) * ceilDiv(cols, 64)
-	if depth < longest || 2*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
+	if depth < longest || 4*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
 		return 1
 	}
 	waves := min(8, max(1, depth*tiles/processors/longest))

@@ -127,6 +127,10 @@ func (e *emitter) wholeReduction(s *kernel.Stage) footprint {
 		least, most = 1, threads/min(4, ceilPowerOfTwo(results))
 	}
 	perThread := 2
+	if r.columns {
+		perThread = 4
+		wanted /= 4
+	}
 	if e.crowded {
 		perThread, wanted = 8, wanted/8
 	}

@@ -177,7 +177,7 @@ func (t tiling) cycles(p problem, target kernel.Target) float64 {
 	} else {
 		waits += max(0, 700/float64(t.buffers-1)-step*depth) * (slabs - 1)
 	}
-	busy := step*slabs*depth + finish
+	busy := 300 + (step*depth+30)*slabs + finish
 	inTurn := ceilDiv(p.batch*tiles[0]*tiles[1], target.Processors)
 	together := float64(min(inTurn, t.blocksPerProcessor(p, target)))
 	return float64(inTurn) * (max(busy, traffic*slabs*depth+written) + waits/together*(0.5+0.5/together))
