@@ -95,8 +95,10 @@ func (u parameterUpdate) times(x *ir.Node, factor float64) *ir.Node {
 	return u.Mul(x, u.number(factor))
 }
 
+// timesScalar multiplies by a scalar of the whole step, whose cast belongs to no parameter.
 func (u parameterUpdate) timesScalar(x, factor *ir.Node) *ir.Node {
-	return u.Mul(x, u.Cast(factor, u.value.DType))
+	factor = u.Named("").Cast(factor, u.value.DType)
+	return u.Named(u.parameter.Origin).Mul(x, factor)
 }
 
 // decayed returns the gradient with an L2 penalty.

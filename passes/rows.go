@@ -150,7 +150,7 @@ func (c *compilation) rowsTogether(p, u *unit) (rows int, reason string) {
 		apart -= launchTime
 	}
 	if joint.timeInRows(rows, c.Target) > apart {
-		return 0, fmt.Sprintf("together they split into only %d independent parts, too few to fill the GPU", rows)
+		return 0, fmt.Sprintf("together they would keep only %d of the %d multiprocessors busy", min(rows, c.Target.Processors), c.Target.Processors)
 	}
 	return rows, ""
 }

@@ -10,12 +10,15 @@ import (
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-// TestDocumentedCommands runs the nnc lines in each page's sh blocks, in order, beside a copy of the cases.
+// TestDocumentedCommands runs the nnc lines in each page's sh blocks, in order, beside a copy of the cases and examples.
 func TestDocumentedCommands(t *testing.T) {
-	for _, page := range []string{"commands.md", "training.md", "golden-tests.md", "explain.md"} {
+	for _, page := range []string{"../README.md", "quick-start.md", "commands.md", "training.md", "golden-tests.md", "explain.md"} {
 		t.Run(page, func(t *testing.T) {
 			text, dir := string(must(os.ReadFile("../../docs/"+page))(t)), t.TempDir()
 			check(t, os.CopyFS(filepath.Join(dir, "testdata", "cases"), os.DirFS(cases)))
+			for _, folder := range []string{"examples/digits", "bench/workloads"} {
+				check(t, os.CopyFS(filepath.Join(dir, folder), os.DirFS("../../"+folder)))
+			}
 			t.Chdir(dir)
 			ran := 0
 			for _, block := range shellBlock.FindAllStringSubmatch(text, -1) {
