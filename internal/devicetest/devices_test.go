@@ -26,23 +26,24 @@ var (
 
 // config is a device and a way to compile for it.
 type config struct {
-	name   string
-	open   func() (runtime.Device, error)
-	target kernel.Target // if not the device's own
-	noFuse bool
+	name       string
+	open       func() (runtime.Device, error)
+	target     kernel.Target // if not the device's own
+	cacheBytes int           // if not the target's own
+	noFuse     bool
 }
 
-// With few processors, small problems get the tiles and loops that large ones get on a real card.
+// With few processors and a tiny cache, small problems get the tiles, loops and recomputation that large ones get on a real card.
 var (
-	smallHopper = kernel.Target{Arch: 90, Processors: 2, SharedBytes: kernel.Hopper.SharedBytes}
-	smallTuring = kernel.Target{Arch: 75, Processors: 4, SharedBytes: 64 << 10}
+	smallHopper = kernel.Target{Arch: 90, Processors: 2, SharedBytes: kernel.Hopper.SharedBytes, CacheBytes: 1 << 10}
+	smallTuring = kernel.Target{Arch: 75, Processors: 4, SharedBytes: 64 << 10, CacheBytes: 4 << 10}
 )
 
 func openCPU() (runtime.Device, error) { return cpu.Open(2), nil }
 
 var (
 	reference = config{name: "ref", open: func() (runtime.Device, error) { return ref.Open(), nil }}
-	onCPU     = []config{{name: "cpu", open: openCPU}, {name: "cpu-unfused", open: openCPU, noFuse: true}}
+	onCPU     = []config{{name: "cpu", open: openCPU}, {name: "cpu-unfused", open: openCPU, noFuse: true}, {name: "cpu-small-cache", open: openCPU, cacheBytes: 1 << 10}}
 	onHost    = []config{
 		{name: "host-90", open: func() (runtime.Device, error) { return hostcuda.Open(kernel.Hopper) }},
 		{name: "host-75-reversed", open: func() (runtime.Device, error) { return hostcuda.OpenReversed(smallTuring) }},
@@ -53,6 +54,7 @@ var (
 		{name: "cuda-fused", open: cuda.Open},
 		{name: "cuda-unfused", open: cuda.Open, noFuse: true},
 		{name: "cuda-75", open: cuda.Open, target: smallTuring},
+		{name: "cuda-small-cache", open: cuda.Open, cacheBytes: 1 << 10},
 	}
 )
 

@@ -2,6 +2,7 @@ package devicetest
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -53,6 +54,7 @@ func (d device) compile(g *ir.Graph, precision kernel.Precision) *kernel.Plan {
 	if d.config.target.IsGPU() {
 		target = d.config.target
 	}
+	target.CacheBytes = cmp.Or(d.config.cacheBytes, target.CacheBytes)
 	plan, err := passes.Compile(g, passes.Options{Target: target, Precision: precision, NoFuse: d.config.noFuse})
 	check(d.T, err)
 	d.Cleanup(func() {

@@ -101,6 +101,10 @@ func TestRandomProducts(t *testing.T) {
 			for size.Len()/slices.Min(size)*batches > work/32 {
 				size[slices.Index(size, slices.Max(size))] /= 2
 			}
+			if e.IntN(4) == 0 { // few results of long sums
+				size = append(extents(e.Rand, 2, r.size(100, 2000)), 2048+extent(e.Rand, r.size(3000, 50000)))
+				batches = min(batches, 2)
+			}
 			size = append(ir.Shape{batches}, size...)
 			operand := func(name string, labels ...int) (*ir.Node, []int) {
 				if e.IntN(2) == 0 {
@@ -154,7 +158,7 @@ func TestRandomReductions(t *testing.T) {
 	trials(t, 12, func(t *testing.T, r trial) {
 		// Ties share a gradient, which is then a fraction.
 		runExact(t, r, within(1e-6), func(e exactTrial) *ir.Node {
-			shape := extents(e.Rand, 1+e.IntN(4), r.size(1<<15, 1<<21))
+			shape := extents(e.Rand, 1+e.IntN(4), pick(e.Rand, r.size(1<<12, 1<<17), r.size(1<<17, 1<<20)))
 			x := e.operand("x", shape...)
 			if e.IntN(3) == 0 {
 				x = e.Permute(x, e.Perm(len(shape))...)
