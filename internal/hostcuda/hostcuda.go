@@ -48,7 +48,7 @@ type program struct {
 	arena     []byte
 	memory    [][]byte // by buffer
 	faults    [2]int64
-	inPlace   map[int]map[*kernel.Buffer]bool // by kernel
+	spare     map[int]map[*kernel.Buffer]spareReads // by kernel
 }
 
 func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, reversed bool) (p *program, err error) {
@@ -58,7 +58,7 @@ func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, rev
 		}
 	}
 	p = &program{plan: plan, functions: functions, reversed: reversed, memory: make([][]byte, len(plan.Buffers))}
-	p.inPlace = updatedInPlace(plan)
+	p.spare = findSpareReads(plan)
 	if p.library, err = build(source, functions); err != nil {
 		return nil, err
 	}
@@ -79,15 +79,25 @@ func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, rev
 	return p, nil
 }
 
-// updatedInPlace finds, for each kernel, the buffers that one stage both reads and writes.
-func updatedInPlace(plan *kernel.Plan) map[int]map[*kernel.Buffer]bool {
-	found := map[int]map[*kernel.Buffer]bool{}
+// spareReads says where generated code, to save branches, loads elements that others are writing and drops them.
+type spareReads struct {
+	inPlace bool // a stage updates the buffer, and its idle threads load a neighbour's element
+	ragged  bool // a task's rows end within a vector, which then reaches into the next block's row
+}
+
+// findSpareReads looks at each kernel.
+func findSpareReads(plan *kernel.Plan) map[int]map[*kernel.Buffer]spareReads {
+	found := map[int]map[*kernel.Buffer]spareReads{}
 	for i, k := range plan.Kernels {
-		found[i] = map[*kernel.Buffer]bool{}
-		for _, s := range k.Stages() {
-			for _, v := range s.Outer() {
-				if slices.ContainsFunc(s.Stores, func(store kernel.Store) bool { return store.Buffer == v.Buffer }) {
-					found[i][v.Buffer] = true
+		found[i] = map[*kernel.Buffer]spareReads{}
+		for _, task := range k.Tasks {
+			for _, s := range task.Stages() {
+				for _, store := range s.Stores {
+					b := store.Buffer
+					found[i][b] = spareReads{
+						inPlace: found[i][b].inPlace || slices.ContainsFunc(s.Outer(), func(v *kernel.Value) bool { return v.Buffer == b }),
+						ragged:  task.Rows > 0 && b.Len/task.Rows%8 != 0,
+					}
 				}
 			}
 		}
@@ -138,8 +148,8 @@ func (p *program) order() []int {
 // region and launch match the structs in machine.cc.
 type (
 	region struct {
-		start                                            *byte
-		bytes, elementBytes, writable, constant, inPlace int
+		start                                                    *byte
+		bytes, elementBytes, writable, constant, inPlace, ragged int
 	}
 	launch struct {
 		kernel                                                                         uintptr
@@ -158,7 +168,7 @@ func (p *program) launch(l kernel.Launch) error {
 	for _, b := range f.Buffers {
 		writable := b.Storage != kernel.Input && b.Storage != kernel.Constant
 		regions = append(regions, region{unsafe.SliceData(p.memory[b.ID]), b.Bytes(), b.DType.Size(), count(writable),
-			count(b.Storage == kernel.Constant), count(p.inPlace[l.Kernel][b])})
+			count(b.Storage == kernel.Constant), count(p.spare[l.Kernel][b].inPlace), count(p.spare[l.Kernel][b].ragged)})
 	}
 	if f.Faults { // with no element size, so that threads may race to report
 		regions = append(regions, region{start: (*byte)(unsafe.Pointer(&p.faults)), bytes: 16, writable: 1})

@@ -13,7 +13,7 @@
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 // These two match the Go types of the same names.
-struct Region { char* start; long bytes, element_bytes, writable, constant, in_place; };
+struct Region { char* start; long bytes, element_bytes, writable, constant, in_place, ragged; };
 struct Launch {
   void (*kernel)(void** args, unsigned time);
   void** args;
@@ -159,11 +159,10 @@ bool ordered(const Touch& earlier, bool shared) {
 }
 
 void note(History& h, bool write, long region, long offset) {
-  // Where a stage updates a buffer in place, a block's idle threads load a neighbour's element and drop it.
-  const bool spare_reads = region >= 0 && launch->regions[region].in_place;
   const auto check = [&](const Touch& earlier, const char* did) {
+    if (ordered(earlier, region < 0)) return;
     const bool both_write = write && &earlier == &h.write;
-    if (!ordered(earlier, region < 0) && (both_write || !spare_reads || earlier.block != block + 1))
+    if (both_write || region < 0 || !(earlier.block == block + 1 ? launch->regions[region].in_place : launch->regions[region].ragged))
       fail(region, "%s byte %ld%s, which thread %u of block %u %s with no barrier between", write ? "writes" : "reads", offset,
            region < 0 ? " of shared memory" : "", earlier.thread, earlier.block - 1, did);
   };
