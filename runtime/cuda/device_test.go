@@ -251,7 +251,12 @@ func TestWideCallsMeetInOneNode(t *testing.T) {
 	}
 }
 
+var raceDetector bool
+
 func TestStepAllocatesNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector makes sync.Pool drop what purego keeps in it")
+	}
 	s := openStandIn(t)
 	call := s.call(kernel.Launch{})
 	r, data := s.record(call), make([]byte, 4)
