@@ -68,7 +68,7 @@ func permute(g *generator, x *ir.Node) *ir.Node { return g.b.Permute(x, g.Perm(l
 
 func broadcast(g *generator, x *ir.Node) *ir.Node {
 	axis := g.IntN(len(x.Shape) + 1)
-	shape := ir.Shape(slices.Insert(slices.Clone(x.Shape), axis, 1))
+	shape := slices.Insert(slices.Clone(x.Shape), axis, 1)
 	return g.b.Add(g.b.Reshape(x, shape...), g.leaf(slices.Concat([]int{g.room(x.Shape.Len())}, slices.Repeat([]int{1}, len(x.Shape)-axis))))
 }
 

@@ -56,6 +56,9 @@ func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, rev
 		if f.Blocks < 1 || f.Threads < 1 || f.Threads > 1024 || f.SharedBytes > min(plan.Target.SharedBytes, 256<<10) {
 			return nil, fmt.Errorf("kernel %s cannot launch as %d blocks of %d threads with %d shared bytes", f.Name, f.Blocks, f.Threads, f.SharedBytes)
 		}
+		if 8*(len(f.Buffers)+count(f.Faults)+count(f.Timed)) > 4096 {
+			return nil, fmt.Errorf("kernel %s has more than CUDA's 4 KiB of parameters", f.Name)
+		}
 	}
 	p = &program{plan: plan, functions: functions, reversed: reversed, memory: make([][]byte, len(plan.Buffers))}
 	p.spare = findSpareReads(plan)

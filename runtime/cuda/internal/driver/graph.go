@@ -107,8 +107,10 @@ func (s *Stream) AddJoin(g Graph, after []Node) (Node, error) {
 
 // edgeData is CUgraphEdgeData.
 type edgeData struct {
-	fromPort, toPort, kind uint8
-	_                      [5]uint8
+	fromPort uint8
+	_        uint8 // the port of the later node, which must be 0
+	kind     uint8
+	_        [5]uint8
 }
 
 // AddOverlap adds a programmatic edge between two kernels: the second may start once the
