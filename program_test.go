@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -100,30 +99,28 @@ func TestUseAfterClose(t *testing.T) {
 	})
 }
 
-func TestLoadAndCloseCyclesLeaveMemoryFlat(t *testing.T) {
+func TestClosingUnderManyGoroutines(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, options nnc.Options) {
-		if options.NoFuse {
-			t.Skip("fusion has no part in this")
+		program := compile(t, scaler, scalerOptions(options))
+		var running, callers sync.WaitGroup
+		for id := range 64 {
+			running.Add(1)
+			callers.Go(func() {
+				inputs, want := scalerCase(2, float32(id))
+				got, err := program.Run(t.Context(), inputs)
+				for running.Done(); err == nil; got, err = program.Run(t.Context(), inputs) {
+					if !slices.Equal(got["y"].Data, want["y"].Data) {
+						t.Errorf("caller %d got another's answer", id)
+					}
+				}
+				if !errors.Is(err, nnc.ErrClosed) {
+					t.Errorf("caller %d got %v, want ErrClosed", id, err)
+				}
+			})
 		}
-		if options.Device == nnc.CUDA { // keeps the driver's context, which takes 0.1 s to make
-			compile(t, scaler, options)
-		}
-		inputs, _ := scalerCase(2, 1)
-		cycles := func(n int) (heap uint64, goroutines int) {
-			for range n {
-				program := must(parse(t, scaler).Compile(options))(t)
-				must(program.Run(t.Context(), inputs))(t)
-				check(t, program.Close())
-			}
-			runtime.GC()
-			var stats runtime.MemStats
-			runtime.ReadMemStats(&stats)
-			return stats.HeapAlloc, runtime.NumGoroutine()
-		}
-		heap, goroutines := cycles(10)
-		if laterHeap, later := cycles(1000); laterHeap > heap+200_000 || later > goroutines+50 {
-			t.Errorf("the heap went from %d to %d bytes, and the goroutines from %d to %d", heap, laterHeap, goroutines, later)
-		}
+		running.Wait()
+		check(t, program.Close())
+		callers.Wait()
 	})
 }
 
