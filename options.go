@@ -11,6 +11,7 @@ import (
 	"github.com/nnc-compiler/nnc/internal/engine"
 	"github.com/nnc-compiler/nnc/ir"
 	"github.com/nnc-compiler/nnc/passes"
+	"github.com/nnc-compiler/nnc/runtime"
 	"github.com/nnc-compiler/nnc/runtime/cuda"
 )
 
@@ -61,6 +62,8 @@ type Options struct {
 	ExpectedSteps int64
 	// Log receives a line for each choice made on the caller's behalf, such as Auto's.
 	Log func(message string)
+
+	openDevice func(Device, *cuda.Saved) (runtime.Device, error) // if the caller lends a stream
 }
 
 // ErrClosed is the error of a Program or Trainer that is used after Close.
@@ -98,7 +101,12 @@ func (s *session) open(m *Model, mode ir.Mode, o Options, resume bool, setUp fun
 			return err
 		}
 	}
-	device, err := devices.Open(string(cmp.Or(o.Device, Auto)), job, logf)
+	var device runtime.Device
+	if o.openDevice != nil {
+		device, err = o.openDevice(o.Device, job.Kernels)
+	} else {
+		device, err = devices.Open(string(cmp.Or(o.Device, Auto)), job, logf)
+	}
 	if err != nil {
 		return err
 	}

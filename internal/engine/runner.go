@@ -66,8 +66,13 @@ func (r *Runner) Warm(dims map[string]int) error {
 	if bind.HasStatic(r.Ports) {
 		return errors.New("this model's plan depends on the values of its inputs; warm it up by running it once")
 	}
-	_, err := r.add(ir.Binding{Mode: r.mode, Dims: bind.Merge(r.dims, dims)})
+	_, err := r.Sized(dims)
 	return err
+}
+
+// Sized returns the callable for some sizes. The model must have no Static input.
+func (r *Runner) Sized(dims map[string]int) (*Callable, error) {
+	return r.add(ir.Binding{Mode: r.mode, Dims: bind.Merge(r.dims, dims)})
 }
 
 func (r *Runner) add(binding ir.Binding) (*Callable, error) {

@@ -123,6 +123,9 @@ func TestSearch(t *testing.T) {
 		t.Errorf("got %v, want ErrNoNVRTC", err)
 	}
 	wantError(t, err, "NNC_NVRTC names missing.so")
+	if linkedNVRTC() != "" {
+		return // this build does not search
+	}
 
 	t.Setenv("NNC_NVRTC", "")
 	_, _, err = findNVRTC(func(*nvrtc) error { return errors.New("unsuited") })

@@ -52,8 +52,12 @@ func Open() (runtime.Device, error) { return OpenSaved(nil) }
 
 func (s system) open() (*device, error) { return s.openSaved(nil) }
 
-func (s system) openSaved(saved *Saved) (d *device, err error) {
-	d = &device{gpu: s.gpus[0], owned: map[resource]struct{}{}}
+func (s system) openSaved(saved *Saved) (*device, error) {
+	return s.openGPU(s.gpus[0], saved, s.driver.NewStream)
+}
+
+func (s system) openGPU(gpu driver.GPU, saved *Saved, stream func(driver.GPU) (*driver.Stream, error)) (d *device, err error) {
+	d = &device{gpu: gpu, owned: map[resource]struct{}{}}
 	if d.target, err = targetOf(d.gpu); err != nil {
 		return nil, err
 	}
@@ -63,7 +67,7 @@ func (s system) openSaved(saved *Saved) (d *device, err error) {
 	}
 	d.tune = os.Getenv("NNC_TUNE") == "1"
 	d.overlap = d.compiler.arch >= 90 && s.driver.HasOverlap() && os.Getenv("NNC_NO_OVERLAP") != "1"
-	if d.stream, err = s.driver.NewStream(d.gpu); err != nil {
+	if d.stream, err = stream(d.gpu); err != nil {
 		return nil, fmt.Errorf("opening %s: %w", d.gpu.Name, err)
 	}
 	return d, nil

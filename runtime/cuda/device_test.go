@@ -48,6 +48,17 @@ var buildStandIn = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
+// linkedStandIn returns the driver of a build that is linked to one, and so cannot take another.
+func linkedStandIn(t *testing.T) string {
+	path := driverPaths()[0]
+	lib, err := dynlib.Open(path)
+	check(t, err)
+	if _, err := lib.Symbol("standin_live"); err != nil {
+		t.Skip("the linked driver is a real one; .ci/gorgonia runs this test on the stand-in")
+	}
+	return path
+}
+
 type standIn struct {
 	*testing.T
 	*device
@@ -80,8 +91,12 @@ func openStandIn(t *testing.T) standIn {
 	testenv.Need(t, err)
 	needCompiler(t)
 	s := standIn{T: t}
-	s.path, err = buildStandIn()
-	check(t, err)
+	if linkedNVRTC() != "" {
+		s.path = linkedStandIn(t)
+	} else {
+		s.path, err = buildStandIn()
+		check(t, err)
+	}
 	s.system, err = loadSystem([]string{"libmissing.so", s.path})
 	check(t, err)
 	before := s.control("live")

@@ -30,7 +30,7 @@ func loadNVRTC(path string) (*nvrtc, error) {
 			return nil, fmt.Errorf("it has no nvrtc%s, so it is not NVRTC 12 or 13", name)
 		}
 	}
-	if err := n.call("Version", uintptr(unsafe.Pointer(&n.major)), uintptr(unsafe.Pointer(&n.minor))); err != nil {
+	if err := n.readVersion(); err != nil {
 		return nil, err
 	}
 	if n.major < 12 {
@@ -89,26 +89,6 @@ func (n *nvrtc) nearestArch(arch int) (int, error) {
 		return 0, fmt.Errorf("NVRTC %s cannot compile for sm_%d; it knows the architectures %v", n.version(), arch, n.archs)
 	}
 	return nearest, nil
-}
-
-// compile returns the CUBIN of a self-contained source.
-func (n *nvrtc) compile(source string, options []string) ([]byte, error) {
-	var program uintptr
-	if err := n.call("CreateProgram", uintptr(unsafe.Pointer(&program)), uintptr(unsafe.Pointer(dynlib.CString(source))),
-		uintptr(unsafe.Pointer(dynlib.CString("kernel.cu"))), 0, 0, 0); err != nil {
-		return nil, err
-	}
-	defer func() { _ = n.call("DestroyProgram", uintptr(unsafe.Pointer(&program))) }() // fails only for a wrong handle
-
-	texts := make([]*byte, len(options))
-	for i, option := range options {
-		texts[i] = dynlib.CString(option)
-	}
-	if err := n.call("CompileProgram", program, uintptr(len(texts)), uintptr(unsafe.Pointer(&texts[0]))); err != nil {
-		log, _ := n.fetch(program, "GetProgramLog")
-		return nil, fmt.Errorf("%w\n%s", err, strings.TrimRight(string(log), "\x00\n"))
-	}
-	return n.fetch(program, "GetCUBIN")
 }
 
 // fetch calls one of the getters that come paired with a getter of the size.

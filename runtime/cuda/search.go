@@ -79,6 +79,16 @@ func findNVRTC(suits func(*nvrtc) error) (*nvrtc, []string, error) {
 		}
 		return n, err
 	}
+	if path := linkedNVRTC(); path != "" {
+		n, err := try(path)
+		if named := os.Getenv("NNC_NVRTC"); named != "" && !sameFile(named, path) {
+			err = fmt.Errorf("NNC_NVRTC names %s; unset the variable", named)
+		}
+		if err != nil {
+			return nil, []string{path}, fmt.Errorf("%w: the gorgonia build uses only the linked %s, and %w", ErrNoNVRTC, path, err)
+		}
+		return n, []string{path}, nil
+	}
 	if path := os.Getenv("NNC_NVRTC"); path != "" {
 		n, err := try(path)
 		if err != nil {
@@ -110,4 +120,10 @@ func findNVRTC(suits func(*nvrtc) error) (*nvrtc, []string, error) {
 		}
 	}
 	return nil, looked, fmt.Errorf("%w%s; %s", ErrNoNVRTC, strings.Join(unsuited, ""), installNVRTC)
+}
+
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a) // a missing file is the same as no other
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
 }

@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #if CUDA_VERSION < 13000
@@ -72,7 +73,7 @@ void standin_fault(long check, long index) { fault_check = check, fault_index = 
 CUresult cuInit(unsigned flags) { NEED(flags == 0); return crash; }
 CUresult cuDriverGetVersion(int* version) { *version = 13000; return CUDA_SUCCESS; }
 CUresult cuGetErrorString(CUresult, const char** text) { *text = "refused"; return CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { *count = 1; return CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { *count = getenv("STANDIN_NO_GPU") ? 0 : 1; return CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { *device = 7 + ordinal; return CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int length, CUdevice) { strncpy(name, "Stand-in", length); return CUDA_SUCCESS; }
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { *bytes = capacity; return CUDA_SUCCESS; }
@@ -90,6 +91,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { NEED(device == 7); *context = CUcontext(&live); return CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext context) { NEED(context == CUcontext(&live) && contexts++ == 0); return CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext* context) { *context = CUcontext(&live), contexts--; return CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext context) { NEED(!context && contexts-- == 1); return CUDA_SUCCESS; }
+CUresult cuCtxGetDevice(CUdevice* device) { READY; *device = 7; return CUDA_SUCCESS; }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   READY; NEED(bytes > 0 && bytes % 256 == 0);
@@ -104,6 +107,12 @@ CUresult cuMemFree(CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 CUresult cuMemGetInfo(size_t* left, size_t* total) { READY; *left = capacity - used, *total = capacity; return CUDA_SUCCESS; }
+CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* bytes, CUdeviceptr at) {
+  READY;
+  if (!inside(allocations, at, 1)) return CUDA_ERROR_NOT_FOUND;
+  std::tie(*base, *bytes) = *std::prev(allocations.upper_bound(at));
+  return CUDA_SUCCESS;
+}
 CUresult cuMemHostAlloc(void** host, size_t bytes, unsigned flags) {
   READY; NEED(flags == CU_MEMHOSTALLOC_DEVICEMAP);
   *host = memset(malloc(bytes), 0xee, bytes), pinned[CUdeviceptr(*host)] = bytes, live++;
@@ -140,6 +149,15 @@ CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value)
   READY; NEED(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   f->shared = value;
   return CUDA_SUCCESS;
+}
+
+// It logs the first two arguments, which the tests make addresses.
+CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                        CUstream stream, void** args, void** extra) {
+  READY; NEED(gy * gz * by * bz == 1 && int(shared) <= f->shared && !extra);
+  const std::string text = "<<<" + std::to_string(gx) + "," + std::to_string(bx) + ">>>(" + std::to_string(*(CUdeviceptr*)args[0]) + "," +
+                           std::to_string(*(CUdeviceptr*)args[1]) + ")\n";
+  return queue(stream, true, [=] { graphs += text; });
 }
 
 CUresult cuGraphCreate(CUgraph* graph, unsigned flags) { READY; NEED(!flags); return make(graph); }

@@ -3,8 +3,6 @@ package driver
 import (
 	"runtime"
 	"unsafe"
-
-	"github.com/nnc-compiler/nnc/internal/dynlib"
 )
 
 // Handles of loaded code and of graphs.
@@ -25,39 +23,11 @@ func pinned[T any](p *runtime.Pinner, elements []T) uintptr {
 	return uintptr(unsafe.Pointer(&elements[0]))
 }
 
-// LoadModule loads a CUBIN.
-func (s *Stream) LoadModule(cubin []byte) (Module, error) {
-	var p runtime.Pinner
-	defer p.Unpin()
-	module, err := s.create(moduleLoadData, pinned(&p, cubin))
-	return Module(module), err
-}
-
-// Function finds a kernel in a module.
-func (s *Stream) Function(m Module, name string) (Function, error) {
-	var p runtime.Pinner
-	defer p.Unpin()
-	f, err := s.create(moduleGetFunction, uintptr(m), pinned(&p, unsafe.Slice(dynlib.CString(name), 1)))
-	return Function(f), err
-}
-
 // AllowShared lets launches of f ask for that much dynamic shared memory.
 func (s *Stream) AllowShared(f Function, bytes int) error {
 	const maxDynamicSharedBytes = 8
 	return s.call(funcSetAttribute, uintptr(f), maxDynamicSharedBytes, uintptr(bytes))
 }
-
-// UnloadModule frees a module that no queued work uses.
-func (s *Stream) UnloadModule(m Module) error { return s.call(moduleUnload, uintptr(m)) }
-
-// NewGraph makes an empty graph.
-func (s *Stream) NewGraph() (Graph, error) {
-	graph, err := s.create(graphCreate, 0)
-	return Graph(graph), err
-}
-
-// DestroyGraph frees a graph. Executables made from it live on.
-func (s *Stream) DestroyGraph(g Graph) error { return s.call(graphDestroy, uintptr(g)) }
 
 // Launch is a run of a kernel on a one-dimensional grid.
 type Launch struct {
@@ -97,14 +67,6 @@ func (s *Stream) AddKernel(g Graph, l Launch, after []Node) (Node, error) {
 	return Node(node), err
 }
 
-// AddJoin adds a node that does nothing but follow the given ones.
-func (s *Stream) AddJoin(g Graph, after []Node) (Node, error) {
-	var p runtime.Pinner
-	defer p.Unpin()
-	node, err := s.create(graphAddEmptyNode, uintptr(g), pinned(&p, after), uintptr(len(after)))
-	return Node(node), err
-}
-
 // edgeData is CUgraphEdgeData.
 type edgeData struct {
 	fromPort uint8
@@ -134,6 +96,3 @@ func (s *Stream) Prepare(e Executable) error { return s.call(graphUpload, uintpt
 
 // Launch queues a graph.
 func (s *Stream) Launch(e Executable) error { return s.call(graphLaunch, uintptr(e), s.handle) }
-
-// DestroyExecutable frees an executable graph once its queued launches are done.
-func (s *Stream) DestroyExecutable(e Executable) error { return s.call(graphExecDestroy, uintptr(e)) }

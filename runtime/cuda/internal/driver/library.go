@@ -1,4 +1,5 @@
-// Package driver holds every call into the CUDA driver, so that another binding can take its place.
+// Package driver holds every call into the CUDA driver. Those in loader.go go through
+// gorgonia.org/cu instead under the build tag gorgonia; the others are what that package lacks.
 package driver
 
 import (
@@ -143,11 +144,10 @@ func bind(path string, lib dynlib.Library) (*Library, error) {
 	if err := l.call(initialize, 0); err != nil {
 		return nil, err
 	}
-	var version int32
-	if err := l.call(driverGetVersion, uintptr(unsafe.Pointer(&version))); err != nil {
+	var err error
+	if l.Version, err = l.version(); err != nil {
 		return nil, err
 	}
-	l.Version = int(version)
 	return l, nil
 }
 
@@ -157,9 +157,13 @@ func (l *Library) call(f function, args ...uintptr) error {
 	if code == 0 {
 		return nil
 	}
+	return l.failure(symbols[f], code)
+}
+
+func (l *Library) failure(call string, code int32) error {
 	var text *byte
 	dynlib.Call(l.entries[getErrorString], uintptr(code), uintptr(unsafe.Pointer(&text)))
-	return &Error{Call: symbols[f], Code: int(code), Text: dynlib.GoString(text)}
+	return &Error{Call: call, Code: int(code), Text: dynlib.GoString(text)}
 }
 
 // HasOverlap reports whether graphs can have programmatic edges.
@@ -191,8 +195,8 @@ const (
 
 // GPUs lists the devices that the process can see.
 func (l *Library) GPUs() ([]GPU, error) {
-	var count int32
-	if err := l.call(deviceGetCount, uintptr(unsafe.Pointer(&count))); err != nil {
+	count, err := l.count()
+	if err != nil {
 		return nil, err
 	}
 	gpus := make([]GPU, count)
@@ -205,19 +209,15 @@ func (l *Library) GPUs() ([]GPU, error) {
 }
 
 func (l *Library) describe(g *GPU, ordinal int) error {
-	if err := l.call(deviceGet, uintptr(unsafe.Pointer(&g.handle)), uintptr(ordinal)); err != nil {
+	err := l.identify(g, ordinal)
+	if err != nil {
 		return err
 	}
-	var name [256]byte
-	err := errors.Join(
-		l.call(deviceGetName, uintptr(unsafe.Pointer(&name)), uintptr(len(name)-1), uintptr(g.handle)),
-		l.call(deviceTotalMem, uintptr(unsafe.Pointer(&g.MemoryBytes)), uintptr(g.handle)))
-	attribute := func(which uintptr) int {
-		var value int32
-		err = errors.Join(err, l.call(deviceGetAttribute, uintptr(unsafe.Pointer(&value)), which, uintptr(g.handle)))
-		return int(value)
+	attribute := func(which int) int {
+		value, failed := l.attribute(g, which)
+		err = errors.Join(err, failed)
+		return value
 	}
-	g.Name = dynlib.GoString(&name[0])
 	g.Arch = 10*attribute(capabilityMajor) + attribute(capabilityMinor)
 	g.Processors = attribute(multiprocessors)
 	g.SharedBytes = attribute(sharedPerBlockOptIn)
@@ -228,12 +228,12 @@ func (l *Library) describe(g *GPU, ordinal int) error {
 
 // context returns the GPU's primary context. It is kept until the process ends, since
 // starting it again takes over 100 ms.
-func (l *Library) context(g GPU) (uintptr, error) {
+func (l *Library) context(g GPU) (_ uintptr, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	context, ok := l.primary[g.handle]
 	if !ok {
-		if err := l.call(primaryCtxRetain, uintptr(unsafe.Pointer(&context)), uintptr(g.handle)); err != nil {
+		if context, err = l.retainPrimary(g); err != nil {
 			return 0, err
 		}
 		l.primary[g.handle] = context

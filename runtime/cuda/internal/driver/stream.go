@@ -14,19 +14,20 @@ type Address uintptr
 // Event is a point in a stream.
 type Event uintptr
 
-// Stream is a non-blocking stream in a GPU's primary context. One goroutine at a time may
+// Stream is a stream and its context. One goroutine at a time may
 // use it, and must call every other method between Enter and Leave.
 type Stream struct {
 	lib     *Library
 	context uintptr
 	handle  uintptr
+	lent    bool // the handle is the caller's to destroy
 
 	// Calls pass their arguments and results through here, and so allocate nothing.
 	args    [5]uintptr
 	results [2]uintptr
 }
 
-// NewStream makes a stream on the GPU.
+// NewStream makes a non-blocking stream in the GPU's primary context.
 func (l *Library) NewStream(g GPU) (*Stream, error) {
 	context, err := l.context(g)
 	if err != nil {
@@ -37,8 +38,7 @@ func (l *Library) NewStream(g GPU) (*Stream, error) {
 		return nil, err
 	}
 	defer s.Leave()
-	const nonBlocking = 1
-	if s.handle, err = s.create(streamCreate, nonBlocking); err != nil {
+	if s.handle, err = s.createStream(); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -62,7 +62,7 @@ func (s *Stream) create(f function, args ...uintptr) (uintptr, error) {
 // Enter ties the goroutine to its thread and makes the context current there.
 func (s *Stream) Enter() error {
 	runtime.LockOSThread()
-	err := s.call(ctxPushCurrent, s.context)
+	err := s.pushContext()
 	if err != nil {
 		runtime.UnlockOSThread()
 	}
@@ -71,29 +71,16 @@ func (s *Stream) Enter() error {
 
 // Leave gives the thread back as Enter found it.
 func (s *Stream) Leave() {
-	_ = s.call(ctxPopCurrent, s.result(1)) // fails only if nothing was pushed
+	_ = s.popContext() // fails only if nothing was pushed
 	runtime.UnlockOSThread()
 }
 
-// Synchronize waits for all the work in the stream.
-func (s *Stream) Synchronize() error { return s.call(streamSynchronize, s.handle) }
-
-// Destroy frees the stream. Only Leave may follow.
-func (s *Stream) Destroy() error { return s.call(streamDestroy, s.handle) }
-
-// Alloc returns uninitialised device memory, aligned to 256 bytes.
-func (s *Stream) Alloc(bytes int) (Address, error) {
-	address, err := s.create(memAlloc, uintptr(bytes))
-	return Address(address), err
-}
-
-// Free frees device memory.
-func (s *Stream) Free(a Address) error { return s.call(memFree, uintptr(a)) }
-
-// FreeBytes returns how much device memory is left.
-func (s *Stream) FreeBytes() (int, error) {
-	free, err := s.create(memGetInfo, s.result(1))
-	return int(free), err
+// Destroy frees the stream, unless it is the caller's. Only Leave may follow.
+func (s *Stream) Destroy() error {
+	if s.lent {
+		return nil
+	}
+	return s.destroyStream()
 }
 
 // Pinned is page-locked host memory that kernels can also reach.
@@ -111,7 +98,7 @@ func (s *Stream) AllocPinned(bytes int) (Pinned, error) {
 	}
 	device, err := s.create(memHostGetDevicePointer, host, 0)
 	if err != nil {
-		return Pinned{}, errors.Join(err, s.call(memFreeHost, host))
+		return Pinned{}, errors.Join(err, s.freeHost(host))
 	}
 	return Pinned{dynlib.Bytes(host, bytes), Address(device)}, nil
 }
@@ -121,43 +108,7 @@ func (s *Stream) FreePinned(p Pinned) error {
 	if p.Bytes == nil {
 		return nil
 	}
-	return s.call(memFreeHost, start(p.Bytes))
+	return s.freeHost(start(p.Bytes))
 }
 
 func start(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
-
-// Zero queues the zeroing of device memory.
-func (s *Stream) Zero(dst Address, bytes int) error {
-	return s.call(memset, uintptr(dst), 0, uintptr(bytes), s.handle)
-}
-
-// Upload queues a copy from pinned memory.
-func (s *Stream) Upload(dst Address, pinned []byte) error {
-	return s.call(memcpyHtoD, uintptr(dst), start(pinned), uintptr(len(pinned)), s.handle)
-}
-
-// Download queues a copy to pinned memory.
-func (s *Stream) Download(pinned []byte, src Address) error {
-	return s.call(memcpyDtoH, start(pinned), uintptr(src), uintptr(len(pinned)), s.handle)
-}
-
-// Copy queues a copy within the device.
-func (s *Stream) Copy(dst, src Address, bytes int) error {
-	return s.call(memcpyDtoD, uintptr(dst), uintptr(src), uintptr(bytes), s.handle)
-}
-
-// NewEvent makes an event that keeps no time.
-func (s *Stream) NewEvent() (Event, error) {
-	const disableTiming = 2
-	event, err := s.create(eventCreate, disableTiming)
-	return Event(event), err
-}
-
-// RecordEvent places the event after the work queued so far.
-func (s *Stream) RecordEvent(e Event) error { return s.call(eventRecord, uintptr(e), s.handle) }
-
-// AwaitEvent waits for the work before the event.
-func (s *Stream) AwaitEvent(e Event) error { return s.call(eventSynchronize, uintptr(e)) }
-
-// DestroyEvent frees an event.
-func (s *Stream) DestroyEvent(e Event) error { return s.call(eventDestroy, uintptr(e)) }
