@@ -5,6 +5,7 @@ import (
 	"math"
 	"testing"
 
+	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
 )
 
@@ -42,5 +43,9 @@ func checkRandomGraph(t *testing.T, r trial, grow func(*generator)) {
 	}
 	on(t, r.configs(), func(d device) {
 		compare(d.T, d.start(graphs[dtype], given[dtype]).run(steps), want[dtype], func(name string, _ float64) float64 { return bounds[name] })
+		if r.seed%7 == 3 && dtype == ir.F32 && d.Target().IsGPU() { // kinks flip at this precision, so only gross faults show
+			got := d.startAt(kernel.BF16, graphs[dtype], given[dtype]).run(steps)
+			compare(d.T, got, want[dtype], func(name string, _ float64) float64 { return 0x1p13 * bounds[name] })
+		}
 	})
 }

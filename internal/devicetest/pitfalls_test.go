@@ -228,6 +228,20 @@ func TestEmptyTensorsAndBareLeaves(t *testing.T) {
 	})
 }
 
+// A kernel takes at most 512 pointers, and each of these parameters brings three buffers.
+func TestMoreTensorsThanAKernelTakes(t *testing.T) {
+	t.Parallel()
+	g := training(t, build(t, func(b *ir.Builder) {
+		parts := make([]*ir.Node, 180)
+		for i := range parts {
+			parts[i] = b.Param(fmt.Sprint("w", i), ir.Init{Offset: float64(i)}, ir.F32, 1)
+		}
+		b.Output(ir.LossOutput, nn.Mean(b, b.Apply(ir.OpSin, b.Concat(0, parts...)), false))
+	}), ir.Training{Optimizer: ir.NewOptimizer(ir.Adam), ClipNorm: 0.01})
+	want := evaluate(t, g, nil, 2)
+	on(t, []config{onCPU[0], onHost[0], onGPU[0]}, func(d device) { compare(d.T, d.start(g, nil).run(2), want, within(1e-6)) })
+}
+
 func TestNamesStayText(t *testing.T) {
 	t.Parallel()
 	names := []string{"a */ oops /*", "line\nbreak\r#error", "splice\\", "trigraph??/", "\"quoted\" %s \x00 é", "float", "threadIdx", "1st"}

@@ -62,9 +62,12 @@ func (e exactTrial) operand(name string, shape ...int) *ir.Node {
 	return e.Param(name, ir.Init{}, e.dtype, shape...)
 }
 
-func runExact(t *testing.T, r trial, tolerance tolerance, define func(e exactTrial) *ir.Node) {
+func runExact(t *testing.T, r trial, halves bool, tolerance tolerance, define func(e exactTrial) *ir.Node) {
 	e := exactTrial{Builder: ir.NewBuilder().Named("test"), Rand: r.random(), given: tensors{}}
 	e.dtype = pick(e.Rand, ir.F32, ir.F32, ir.F32, ir.F32, ir.F32, ir.F64, ir.F64, ir.I32)
+	if halves && e.IntN(4) == 0 { // results are then rounded, but in one way only
+		e.dtype = pick(e.Rand, ir.BF16, ir.F16)
+	}
 	precision := pick(e.Rand, kernel.Strict, kernel.TF32, kernel.BF16)
 	y := define(e)
 	if e.dtype.IsFloat() {
@@ -94,7 +97,7 @@ func (r trial) size(small, large int) int {
 
 func TestRandomProducts(t *testing.T) {
 	trials(t, 12, func(t *testing.T, r trial) {
-		runExact(t, r, exactly, func(e exactTrial) *ir.Node {
+		runExact(t, r, true, exactly, func(e exactTrial) *ir.Node {
 			const batch, row, column, summed = 0, 1, 2, 3
 			batches, work := pick(e.Rand, 1, 1, 1, 1, 2, 3, 17), r.size(1<<19, 1<<27)
 			size := extents(e.Rand, 3, work/batches)
@@ -131,7 +134,7 @@ func TestRandomProducts(t *testing.T) {
 
 func TestRandomConvolutions(t *testing.T) {
 	trials(t, 8, func(t *testing.T, r trial) {
-		runExact(t, r, exactly, func(e exactTrial) *ir.Node {
+		runExact(t, r, true, exactly, func(e exactTrial) *ir.Node {
 			rank, groups := pick(e.Rand, 1, 2, 2, 2, 3), pick(e.Rand, 1, 1, 1, 2, 3)
 			var w nn.Window
 			space := extents(e.Rand, rank, r.size(80, 2000))
@@ -157,7 +160,7 @@ func TestRandomConvolutions(t *testing.T) {
 func TestRandomReductions(t *testing.T) {
 	trials(t, 12, func(t *testing.T, r trial) {
 		// Ties share a gradient, which is then a fraction.
-		runExact(t, r, within(1e-6), func(e exactTrial) *ir.Node {
+		runExact(t, r, false, within(1e-6), func(e exactTrial) *ir.Node {
 			shape := extents(e.Rand, 1+e.IntN(4), pick(e.Rand, r.size(1<<12, 1<<17), r.size(1<<17, 1<<20)))
 			x := e.operand("x", shape...)
 			if e.IntN(3) == 0 {
