@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nnc-compiler/nnc/internal/simd"
 )
 
 // Job is work in independent parts.
@@ -15,7 +17,10 @@ type Job interface {
 	Do(worker, task int)
 }
 
-const patience = 200 * time.Microsecond
+const (
+	patience      = 200 * time.Microsecond
+	spinsPerYield = 512
+)
 
 // Pool is used by one goroutine at a time, which is its worker 0.
 type Pool struct {
@@ -24,10 +29,8 @@ type Pool struct {
 	wake    chan struct{}
 	stopped sync.WaitGroup
 	job     Job // stays the same while any task is unfinished
-	tasks   int
+	shares  []share
 
-	_          [64]byte
-	unclaimed  atomic.Int64
 	_          [64]byte
 	unfinished atomic.Int64
 	_          [64]byte
@@ -35,8 +38,18 @@ type Pool struct {
 	closed     atomic.Bool
 }
 
+// share is the tasks that one worker takes first. A worker has the same share of every job of
+// one size, so that what it wrote tends to be in its own cache when it is next read.
+type share struct {
+	unclaimed atomic.Int64
+	end       int // stays the same while any task is unfinished
+	_         [112]byte
+}
+
 // New returns a pool of size workers. Its goroutines start with the first job that needs them.
-func New(size int) *Pool { return &Pool{size: size, wake: make(chan struct{}, size)} }
+func New(size int) *Pool {
+	return &Pool{size: size, wake: make(chan struct{}, size), shares: make([]share, size)}
+}
 
 // Size returns the number of workers.
 func (p *Pool) Size() int { return p.size }
@@ -55,9 +68,13 @@ func (p *Pool) Run(job Job, tasks int) {
 			p.stopped.Go(func() { p.serve(worker) })
 		}
 	}
-	p.job, p.tasks = job, tasks
+	p.job = job
 	p.unfinished.Store(int64(tasks))
-	p.unclaimed.Store(int64(tasks))
+	for i := p.size - 1; i >= 0; i-- {
+		first, end := (i*tasks+p.size-1)/p.size, ((i+1)*tasks+p.size-1)/p.size
+		p.shares[i].end = end
+		p.shares[i].unclaimed.Store(int64(end - first))
+	}
 	for range min(int(p.sleepers.Load()), tasks-1) {
 		select {
 		case p.wake <- struct{}{}:
@@ -66,34 +83,43 @@ func (p *Pool) Run(job Job, tasks int) {
 	}
 	p.work(0)
 	for spins := 1; p.unfinished.Load() != 0; spins++ {
-		if spins%4096 == 0 {
+		if simd.Relax(); spins%spinsPerYield == 0 {
 			runtime.Gosched()
 		}
 	}
 	p.job = nil
 }
 
+// work does the worker's own share, and then what is left of the others.
 func (p *Pool) work(worker int) {
-	for {
-		left := p.unclaimed.Load()
-		if left == 0 {
-			return
-		}
-		if p.unclaimed.CompareAndSwap(left, left-1) {
-			p.job.Do(worker, p.tasks-int(left))
-			p.unfinished.Add(-1)
+	for i := range p.size {
+		s := &p.shares[(worker+i)%p.size]
+		for left := s.unclaimed.Load(); left != 0; left = s.unclaimed.Load() {
+			if s.unclaimed.CompareAndSwap(left, left-1) {
+				p.job.Do(worker, s.end-int(left))
+				p.unfinished.Add(-1)
+			}
 		}
 	}
 }
 
+func (p *Pool) hasTasks() bool {
+	for i := range p.shares {
+		if p.shares[i].unclaimed.Load() != 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (p *Pool) serve(worker int) {
 	for !p.closed.Load() {
-		if p.await() {
+		if p.await(worker) {
 			p.work(worker)
 			continue
 		}
 		p.sleepers.Add(1)
-		if p.unclaimed.Load() == 0 {
+		if !p.hasTasks() {
 			<-p.wake
 		}
 		p.sleepers.Add(-1)
@@ -101,12 +127,16 @@ func (p *Pool) serve(worker int) {
 }
 
 // await spins for a while, and reports whether a task appeared.
-func (p *Pool) await() bool {
+func (p *Pool) await(worker int) bool {
 	for start := time.Now(); time.Since(start) < patience; runtime.Gosched() {
-		for range 4096 {
-			if p.unclaimed.Load() != 0 {
+		if p.hasTasks() {
+			return true
+		}
+		for range spinsPerYield {
+			if p.shares[worker].unclaimed.Load() != 0 {
 				return true
 			}
+			simd.Relax()
 		}
 	}
 	return false

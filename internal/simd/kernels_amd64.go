@@ -361,6 +361,9 @@ func philoxAVX2(dst *[4]uint32, octets int, c0, c1, c2, c3, k0, k1 uint32)
 //go:noescape
 func keepAVX2(dst *uint32, bits pointer, octets int, threshold uint32)
 
+//go:noescape
+func pause()
+
 var avx2Kernels = map[string]Kernel{
 	"add.f32":     add32AVX2,
 	"sub.f32":     sub32AVX2,

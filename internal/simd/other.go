@@ -3,3 +3,6 @@
 package simd
 
 func accelerated() []*Set { return nil }
+
+// Relax tells the processor that this thread is spinning.
+func Relax() {}

@@ -51,3 +51,6 @@ func (m mixed) finishedBy(rest Kernel) Kernel {
 		}
 	}
 }
+
+// Relax tells the processor that this thread is spinning.
+func Relax() { pause() }

@@ -61,7 +61,10 @@ func (c *stageCompiler) productPhases() []phase {
 	}
 
 	splits := 1
-	if results := batch.boxes * m * n; results <= 1<<16 {
+	switch results := batch.boxes * m * n; {
+	case results <= 1<<13 && work >= 8*taskWork && !dots:
+		splits = min(k/200, 32) // each thread then reads its own part of both operands
+	case results <= 1<<16:
 		splits = min(k/2048, 32)
 	}
 	panel := panelBytes / dtype.Size()

@@ -153,8 +153,8 @@ func (s *summation) place(w *worker, box int) (boxes, points [3]int) {
 func (s *summation) sum(w *worker, task int) {
 	box, first, end := task, 0, s.chunks.boxes
 	if s.splits > 1 {
-		split := task % s.splits
-		box, first, end = task/s.splits, split*end/s.splits, (split+1)*end/s.splits
+		split := task / s.boxes
+		box, first, end = task%s.boxes, split*end/s.splits, (split+1)*end/s.splits
 	}
 	boxes, points := s.place(w, box)
 	for i := range s.accumulators {
@@ -181,9 +181,9 @@ func (s *summation) join(w *worker, box int) {
 	s.place(w, box)
 	for i := range s.accumulators {
 		a := &s.accumulators[i]
-		total := a.use(w, box*s.splits)
+		total := a.use(w, box)
 		for split := 1; split < s.splits; split++ {
-			a.combine(total, total, a.find(w, box*s.splits+split), nil, a.elements, 0)
+			a.combine(total, total, a.find(w, split*s.boxes+box), nil, a.elements, 0)
 		}
 	}
 	s.outer.run(w)

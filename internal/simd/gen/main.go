@@ -34,6 +34,9 @@ func main() {
 	transpose()
 	philox()
 	keep()
+	function("pause", "")
+	PAUSE()
+	RET()
 	Generate()
 	source, err := format.Source(append(declarations.Bytes(), tables.Bytes()...))
 	if err == nil {
