@@ -3,6 +3,7 @@ package devicetest
 import (
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -50,6 +51,12 @@ var (
 		{name: "host-90-small-reversed", open: func() (runtime.Device, error) { return hostcuda.OpenReversed(smallHopper) }},
 		{name: "host-90-unfused", open: func() (runtime.Device, error) { return hostcuda.OpenReversed(kernel.Hopper) }, noFuse: true},
 	}
+	// tunedHost takes schedules that the tuner might, and that the default never would.
+	tunedHost = config{name: "host-90-tuned", open: func() (runtime.Device, error) {
+		return hostcuda.OpenTuned(kernel.Hopper, func(product string, candidates []string) int {
+			return int(crc32.ChecksumIEEE([]byte(product))>>1) % len(candidates)
+		})
+	}}
 	onGPU = []config{
 		{name: "cuda-fused", open: cuda.Open},
 		{name: "cuda-unfused", open: cuda.Open, noFuse: true},
@@ -145,8 +152,8 @@ func trials(t *testing.T, n int, test func(*testing.T, trial)) {
 }
 
 // configs leaves large shapes off the host, unless they were asked for.
-func (r trial) configs() []config {
-	return slices.DeleteFunc(inTurn(r.seed), func(c config) bool { return c.isHost() && r.large && !*largeFlag })
+func (r trial) configs(more ...config) []config {
+	return slices.DeleteFunc(append(inTurn(r.seed), more...), func(c config) bool { return c.isHost() && r.large && !*largeFlag })
 }
 
 func check(t testing.TB, err error) {

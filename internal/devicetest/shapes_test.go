@@ -83,7 +83,7 @@ func runExact(t *testing.T, r trial, halves bool, tolerance tolerance, define fu
 		g = gradients(t, g)
 	}
 	want := evaluate(t, g, e.given, 2)
-	on(t, r.configs(), func(d device) {
+	on(t, r.configs(tunedHost), func(d device) {
 		compare(d.T, d.startAt(precision, g, e.given).run(2), want, tolerance)
 	})
 }

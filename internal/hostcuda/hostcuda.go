@@ -21,18 +21,23 @@ import (
 )
 
 // Open returns a device that runs launches, blocks and threads in ascending order.
-func Open(target kernel.Target) (runtime.Device, error) { return open(target, false) }
+func Open(target kernel.Target) (runtime.Device, error) { return open(target, false, nil) }
 
 // OpenReversed returns a device that runs blocks and threads in descending order, and of
 // the launches that may start always takes the last. No result may depend on that.
-func OpenReversed(target kernel.Target) (runtime.Device, error) { return open(target, true) }
+func OpenReversed(target kernel.Target) (runtime.Device, error) { return open(target, true, nil) }
 
-func open(target kernel.Target, reversed bool) (runtime.Device, error) {
+// OpenTuned is like Open, but gives each product the schedule that pick chooses, as the tuner does.
+func OpenTuned(target kernel.Target, pick cuda.Picker) (runtime.Device, error) {
+	return open(target, false, pick)
+}
+
+func open(target kernel.Target, reversed bool, pick cuda.Picker) (runtime.Device, error) {
 	if _, err := exec.LookPath("g++"); err != nil || goruntime.GOOS != "linux" {
 		return nil, errors.New("running CUDA C on the host needs Linux and g++")
 	}
 	return hostdevice.New("cuda", target, func(plan *kernel.Plan) (hostdevice.Program, error) {
-		module, err := cuda.Generate(plan)
+		module, err := cuda.GenerateWith(plan, pick)
 		if err != nil {
 			return nil, err
 		}
