@@ -201,8 +201,10 @@ def peers_of(workload: Workload) -> list[str]:
         peers += ["torch-eager", "torch-graph"]
     if not isinstance(spec, LstmSmall | Stack):  # torch.compile leaves nn.LSTM to cuDNN
         peers.append("torch-compile")
-    if not isinstance(spec, Encoder) and (workload.trains or isinstance(spec, Dropout)):
+    if not isinstance(spec, Encoder):
         peers.append("jax-jit")
     if workload.is_short:
         peers.append("jax-scan")
+    if isinstance(spec, Stack) and not spec.train:
+        peers.append("ort")
     return peers

@@ -126,17 +126,19 @@ def lstm_small() -> Problem:
 
 
 def stack(spec: Stack) -> Problem:
-    def loss(params: Tree, _: jax.Array, data: Tree) -> jax.Array:
+    def logits(params: Tree, x: jax.Array, side: jax.Array) -> jax.Array:
         layers, (w1, b1), (w2, b2) = params
-        x, side, y = data
         for layer in layers:
             x = recur(spec.cell, layer, x)
-        return cross_entropy(jnp.tanh(jnp.concatenate([x[-1], side], 1) @ w1 + b1) @ w2 + b2, y)
+        return jnp.tanh(jnp.concatenate([x[-1], side], 1) @ w1 + b1) @ w2 + b2
 
     widths = [60] if spec.cell == "leaky" else [60, spec.hidden, spec.hidden]
     params = [cell_params(spec.cell, n, spec.hidden) for n in widths], dense(spec.hidden + 1, 128), dense(128, 2)
-    data = normal(120, spec.batch, 60), normal(spec.batch, 1), labels(2, spec.batch)
-    return training(loss, params, optax.adam(1e-3), data)
+    inputs = normal(120, spec.batch, 60), normal(spec.batch, 1)
+    if not spec.train:
+        return lambda _, key, data: jax.nn.softmax(logits(*data)), normal(spec.batch, 2), (params, *inputs)
+    data = inputs, labels(2, spec.batch)
+    return training(lambda params, _, data: cross_entropy(logits(params, *data[0]), data[1]), params, optax.adam(1e-3), data)
 
 
 def problem_of(spec: Spec) -> Problem:

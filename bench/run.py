@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Time nnc beside PyTorch and JAX, and print a table in Markdown.
+"""Time nnc beside PyTorch, JAX and ONNX Runtime, and print a table in Markdown.
 
-The peers run under this Python, so it needs torch, jax and optax. Several compile at once, but
-only one process is ever timed, while all the others wait.
+The peers run under this Python, so it needs torch, jax and optax, and for the CPU also onnx and
+onnxruntime. Several compile at once, but only one process is ever timed, while all the others wait.
 """
 
 import argparse
@@ -45,8 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     if strange := chosen - {*PEER_NAMES, "torch", "jax"}:
         parser.error(f"unknown peer {strange.pop()}; choose from {', '.join(PEER_NAMES)}")
     args.peers = [peer for peer in PEER_NAMES if peer in chosen or peer.split("-")[0] in chosen]
-    if args.device == "cpu" and "torch-graph" in args.peers:
-        args.peers.remove("torch-graph")
+    args.peers = [peer for peer in args.peers if peer != ("torch-graph" if args.device == "cpu" else "ort")]
     if args.precisions and not set(args.precisions.split(",")) <= {"f32", "tf32"}:
         parser.error("--precisions takes f32, tf32 or f32,tf32")
     if args.nnc and not os.access(args.nnc, os.X_OK):
@@ -114,7 +113,7 @@ class Job:
 
 def jobs_for(name: str, precision: str, wanted: list[str]) -> list[Job]:
     peers = [peer for peer in peers_of(WORKLOADS[name]) if peer in wanted]
-    groups = [[peer for peer in peers if peer.startswith("torch")], *([peer] for peer in peers if peer.startswith("jax"))]
+    groups = [[peer for peer in peers if peer.startswith("torch")], *([peer] for peer in peers if not peer.startswith("torch"))]
     return [Job(name, precision, group) for group in groups if group]
 
 

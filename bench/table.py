@@ -12,6 +12,7 @@ PEER_NAMES = {
     "torch-compile": "torch.compile",
     "jax-jit": "JAX jit",
     "jax-scan": "JAX scan",
+    "ort": "ONNX Runtime",
 }
 HEADER = ["Workload", "Precision", "PyTorch eager", "Fastest peer", "nnc", "Launches", "Ratio", "Target"]
 
