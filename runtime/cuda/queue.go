@@ -29,6 +29,7 @@ type queue struct {
 	spare    []driver.Event
 
 	ring      driver.Pinned
+	copier    copier
 	transfers []transfer // in flight, oldest first
 }
 
@@ -137,7 +138,7 @@ func (q *queue) retire(mark runtime.Mark) {
 	q.events = slices.Delete(q.events, 0, n)
 	for n = 0; n < len(q.transfers) && q.transfers[n].mark <= mark; n++ {
 		t := q.transfers[n]
-		copy(t.dst, q.ring.Bytes[t.start:t.end])
+		q.copier.copy(t.dst, q.ring.Bytes[t.start:t.end])
 	}
 	q.transfers = slices.Delete(q.transfers, 0, n)
 }
@@ -196,7 +197,7 @@ func (d *device) upload(address driver.Address, src []byte) error {
 		if err != nil {
 			return err
 		}
-		copy(pinned, src[offset:])
+		d.copier.copy(pinned, src[offset:])
 		if err := d.stream.Upload(address+driver.Address(offset), pinned); err != nil {
 			return err
 		}
@@ -225,6 +226,7 @@ func (d *device) Download(dst []byte, src runtime.Span) error {
 }
 
 func (d *device) releaseQueue() error {
+	d.copier.close()
 	err := d.stream.FreePinned(d.ring)
 	for _, e := range d.events {
 		d.spare = append(d.spare, e.event)
