@@ -120,7 +120,7 @@ func cloneSignature(s ir.Signature) ir.Signature {
 	}
 	if s.Training != nil {
 		training := *s.Training
-		training.Frozen = slices.Clone(training.Frozen)
+		training.Frozen, training.Freezable = slices.Clone(training.Frozen), slices.Clone(training.Freezable)
 		s.Training = &training
 	}
 	return s

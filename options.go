@@ -33,6 +33,7 @@ type Precision string
 const (
 	F32  Precision = "f32"  // not at all
 	TF32 Precision = "tf32" // to 10 bits of fraction, for tensor cores
+	BF16 Precision = "bf16" // to 7 bits, and they may be stored so; weights and sums stay float32
 )
 
 // Options says how a model is compiled. The zero value is ready to use.
@@ -50,6 +51,7 @@ type Options struct {
 	Dims map[string]int
 
 	NoFuse   bool // give each operation a kernel of its own
+	Tune     bool // on a GPU, time several schedules of each product and cache the fastest; sums may change their order
 	Threads  int  // most cores that the CPU device uses; default all
 	MaxPlans int  // most input shapes that stay compiled; default 16
 
@@ -113,7 +115,7 @@ func (s *session) open(m *Model, mode ir.Mode, o Options, resume bool, setUp fun
 	s.turn, s.device = make(chan struct{}, 1), Device(device.Name())
 	s.engine = engine.New(device, engine.Config{
 		Passes: passes.Options{Precision: precision, NoFuse: o.NoFuse},
-		Seed:   o.Seed, Weights: o.Weights, Resume: resume, Logf: logf,
+		Seed:   o.Seed, Weights: o.Weights, Resume: resume, Tune: o.Tune, Logf: logf,
 	})
 	if err := setUp(dims, sample, cmp.Or(o.MaxPlans, 16)); err != nil {
 		return errors.Join(err, device.Close())

@@ -15,7 +15,7 @@ import (
 var ErrNonFinite = train.ErrNonFinite
 
 // Trainer holds a model's weights and optimizer state on one device. Calls from several
-// goroutines take turns; Steps, LearningRate and SetLearningRate never wait.
+// goroutines take turns; Steps, LearningRate, SetLearningRate and SetFrozen never wait.
 type Trainer struct {
 	session session
 	trainer *train.Trainer
@@ -174,6 +174,12 @@ func (t *Trainer) LearningRate() float64 { return t.trainer.Rate() }
 
 // SetLearningRate changes LearningRate for the steps that are not yet queued. Nothing is recompiled.
 func (t *Trainer) SetLearningRate(rate float64) error { return t.trainer.SetRate(rate) }
+
+// SetFrozen freezes or thaws a group of the model's "freezable" list, for the steps that are not yet
+// queued. Its parameters and their optimizer state stand still while it is frozen. Nothing is recompiled.
+func (t *Trainer) SetFrozen(group string, frozen bool) error {
+	return t.trainer.SetFrozen(group, frozen)
+}
 
 // Weights returns a copy of the parameters and running statistics, for [Options.Weights].
 func (t *Trainer) Weights() (Tensors, error) {

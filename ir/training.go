@@ -2,7 +2,6 @@ package ir
 
 import (
 	"math"
-	"slices"
 	"strings"
 )
 
@@ -18,13 +17,24 @@ type Training struct {
 
 	// Frozen names the parameters that keep their values. "fc1" also covers "fc1.weight".
 	Frozen []string
+	// Freezable names, in the same way, groups of parameters that a trainer can freeze and thaw
+	// between steps with no recompilation. Their gradients are computed either way.
+	Freezable []string
 }
 
 // IsFrozen reports whether Frozen covers the parameter of that name.
-func (t Training) IsFrozen(parameter string) bool {
-	return slices.ContainsFunc(t.Frozen, func(name string) bool {
-		return parameter == name || strings.HasPrefix(parameter, name+".")
-	})
+func (t Training) IsFrozen(parameter string) bool { return covering(t.Frozen, parameter) != "" }
+
+// GroupOf returns the longest entry of Freezable that covers the parameter of that name, or "".
+func (t Training) GroupOf(parameter string) string { return covering(t.Freezable, parameter) }
+
+func covering(names []string, parameter string) (longest string) {
+	for _, name := range names {
+		if len(name) > len(longest) && (parameter == name || strings.HasPrefix(parameter, name+".")) {
+			longest = name
+		}
+	}
+	return longest
 }
 
 // ScheduleKind names a way to lower the learning rate.

@@ -14,6 +14,9 @@ const (
 	ClipNormState     = "nnc.clip_norm"
 )
 
+// FrozenState names the F64 scalar that is 1 while a group of ir.Training.Freezable is frozen, and otherwise 0.
+func FrozenState(group string) string { return "nnc.frozen." + group }
+
 // Training returns a whole training step: the ir.LossOutput of g, its gradients, and the update
 // of each parameter that is not frozen and that the loss depends on. The trainer applies
 // t.Schedule, through LearningRateState.
@@ -32,21 +35,60 @@ func Training(g *ir.Graph, t ir.Training) (*ir.Graph, error) {
 			trained = append(trained, parameterGradient{p.node, b.Named(p.node.Origin).Cast(p.grad, p.node.DType.Accumulator())})
 		}
 	}
+	groups := map[string]group{}
+	for i, p := range trained {
+		name := t.GroupOf(p.node.Name)
+		if _, ok := groups[name]; !ok {
+			groups[name] = newGroup(b, name)
+		}
+		if frozen := groups[name].frozen; frozen != nil && t.ClipNorm > 0 {
+			trained[i].grad = b.Named(p.node.Origin).Where(frozen, b.Scalar(p.grad.DType, 0), p.grad)
+		}
+	}
 	if t.ClipValue > 0 {
 		clipByValue(b, trained, scalarState(b, ClipValueState, t.ClipValue))
 	}
 	if t.ClipNorm > 0 {
 		clipByNorm(b, trained, scalarState(b, ClipNormState, t.ClipNorm))
 	}
-	next := rule(b, t.Optimizer, scalarState(b, LearningRateState, t.Optimizer.LR))
+	rate, rules := scalarState(b, LearningRateState, t.Optimizer.LR), map[string]func(parameterUpdate) *ir.Node{}
 	for _, p := range trained {
-		u := parameterUpdate{b.Named(p.node.Origin), p.node, b.Cast(p.node, p.grad.DType), p.grad}
+		name := t.GroupOf(p.node.Name)
+		if rules[name] == nil {
+			b.Named("")
+			rules[name] = rule(groups[name], t.Optimizer, rate)
+		}
+		b.Named(p.node.Origin)
+		u := parameterUpdate{groups[name], p.node, b.Cast(p.node, p.grad.DType), p.grad}
 		if t.Optimizer.Maximize {
 			u.grad = b.Apply(ir.OpNeg, u.grad)
 		}
-		b.Update(p.node, b.Cast(next(u), p.node.DType))
+		u.Update(p.node, b.Cast(rules[name](u), p.node.DType))
 	}
 	return finishTrimmed(b)
+}
+
+// group builds the updates of parameters that are frozen together. It counts its own steps, as
+// PyTorch does for each parameter, so Adam's bias correction starts when the group first trains.
+type group struct {
+	*ir.Builder
+	suffix string   // of the names of its scalars
+	frozen *ir.Node // nil for the parameters that always train
+}
+
+func newGroup(b *ir.Builder, name string) group {
+	if name == "" {
+		return group{Builder: b}
+	}
+	return group{b, "." + name, b.Apply(ir.OpEq, scalarState(b, FrozenState(name), 0), b.Scalar(ir.F64, 1))}
+}
+
+// Update keeps the old value while the group is frozen.
+func (g group) Update(state, next *ir.Node) {
+	if g.frozen != nil {
+		next = g.Where(g.frozen, state, next)
+	}
+	g.Builder.Update(state, next)
 }
 
 // scalarState declares an F64 scalar. It and the nodes that follow belong to no model node.
@@ -76,13 +118,13 @@ func clipByNorm(b *ir.Builder, parameters []parameterGradient, limit *ir.Node) {
 
 // updateRule builds an optimizer's scalars for the step, in F64, and returns the function
 // that gives a parameter's next value.
-type updateRule func(b *ir.Builder, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node
+type updateRule func(b group, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node
 
 var updateRules = map[ir.OptimizerKind]updateRule{ir.SGD: sgdRule, ir.Adam: adamRule, ir.AdamW: adamRule, ir.RMSprop: rmspropRule}
 
 // parameterUpdate builds the update of one parameter. value and grad are F32 for a 16-bit parameter.
 type parameterUpdate struct {
-	*ir.Builder
+	group
 	parameter, value, grad *ir.Node
 }
 
@@ -122,10 +164,10 @@ func (u parameterUpdate) average(kind string, keep float64, x *ir.Node) *ir.Node
 	return u.moment(kind, func(old *ir.Node) *ir.Node { return u.Add(u.times(old, keep), u.times(x, 1-keep)) })
 }
 
-func sgdRule(b *ir.Builder, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node {
+func sgdRule(b group, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node {
 	var share *ir.Node // of the gradient that enters the momentum; the first step is not dampened
 	if o.Momentum != 0 && o.Dampening != 0 {
-		updates := b.Counter("nnc.updates")
+		updates := b.Counter("nnc.updates" + b.suffix)
 		b.Update(updates, b.Add(updates, b.Scalar(ir.I64, 1)))
 		share = b.Where(b.Apply(ir.OpEq, updates, b.Scalar(ir.I64, 0)), b.Scalar(ir.F64, 1), b.Scalar(ir.F64, 1-o.Dampening))
 	}
@@ -145,10 +187,10 @@ func sgdRule(b *ir.Builder, o ir.Optimizer, rate *ir.Node) func(parameterUpdate)
 	}
 }
 
-func adamRule(b *ir.Builder, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node {
+func adamRule(b group, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node {
 	// The powers of the betas are state, so a step costs a multiplication instead of a pow.
 	correction := func(name string, beta float64) *ir.Node {
-		old := scalarState(b, name, 1)
+		old := scalarState(b.Builder, name+b.suffix, 1)
 		power := b.Mul(old, b.Scalar(ir.F64, beta))
 		b.Update(old, power)
 		return b.Sub(b.Scalar(ir.F64, 1), power)
@@ -172,7 +214,7 @@ func adamRule(b *ir.Builder, o ir.Optimizer, rate *ir.Node) func(parameterUpdate
 	}
 }
 
-func rmspropRule(_ *ir.Builder, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node {
+func rmspropRule(_ group, o ir.Optimizer, rate *ir.Node) func(parameterUpdate) *ir.Node {
 	return func(u parameterUpdate) *ir.Node {
 		grad := u.decayed(o.WeightDecay)
 		squares := u.average("square_avg", o.Alpha, u.Mul(grad, grad))

@@ -36,14 +36,12 @@ func (c *compileFlags) writeGo(path string, config engine.Config, plan *kernel.P
 	if err != nil {
 		return err
 	}
-	drew := false
 	generated, err := golang.Generate(model, golang.Options{
 		Package: filepath.Base(dir), Dims: c.dims, NoFuse: c.noFuse, Seed: c.seed, Reference: c.referenceValues,
 		Weight: func(s ir.State) (*ir.Tensor, error) {
 			if t, err := config.Given(s); t != nil || err != nil {
 				return t, err
 			}
-			drew = drew || s.Role == ir.Parameter && s.Init.Kind != ir.InitData
 			return initial.Value(s, c.seed), nil
 		},
 	})
@@ -53,8 +51,8 @@ func (c *compileFlags) writeGo(path string, config engine.Config, plan *kernel.P
 	if err := generated.Write(c.output); err != nil {
 		return fmt.Errorf("writing the Go package: %w", err)
 	}
-	if drew {
-		c.logf("no weights given: parameters are initialised from seed %d", c.seed)
+	if notice := config.DrawnNotice(plan.Graph.States); notice != "" && config.Weights == nil {
+		c.logf("%s", notice)
 	}
 	plan.Notes = append(plan.Notes, generated.Notes...)
 	return nil

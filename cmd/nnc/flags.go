@@ -26,7 +26,7 @@ type shared struct {
 	dims                       dimsFlag
 	seed                       int64
 	threads                    int
-	noFuse                     bool
+	noFuse, tune               bool
 }
 
 func addShared(cmd *cobra.Command) *shared {
@@ -36,6 +36,7 @@ func addShared(cmd *cobra.Command) *shared {
 	flags.Var(s.dims, "dim", "set the size of a named dimension; may be repeated")
 	flags.Int64Var(&s.seed, "seed", 0, "seed of the first weights, random draws and shuffling")
 	flags.BoolVar(&s.noFuse, "no-fuse", false, "give each operation a kernel of its own")
+	flags.BoolVar(&s.tune, "tune", false, "on a GPU, time several schedules of each product and cache the fastest")
 	flags.IntVar(&s.threads, "threads", 0, "most cores for the cpu device (default all)")
 	flags.StringVar(&s.weights, "weights", "", "safetensors or .npz `FILE` of weights, or a checkpoint")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
@@ -74,7 +75,7 @@ func (s *shared) options(model *nnc.Model, data nnc.Tensors) (nnc.Options, error
 	weights, err := s.readWeights()
 	return nnc.Options{
 		Device: nnc.Device(s.device), Precision: nnc.Precision(s.precision), Weights: weights, Seed: s.seed,
-		Dims: bind.Merge(s.dims, sizes), NoFuse: s.noFuse, Threads: s.threads,
+		Dims: bind.Merge(s.dims, sizes), NoFuse: s.noFuse, Tune: s.tune, Threads: s.threads,
 		Log: func(message string) { s.logf("%s", message) },
 	}, err
 }
@@ -86,7 +87,7 @@ func (s *shared) config() (engine.Config, error) {
 		return engine.Config{}, err
 	}
 	weights, err := s.readWeights()
-	return engine.Config{Passes: passes.Options{Precision: precision, NoFuse: s.noFuse}, Seed: s.seed, Weights: weights}, err
+	return engine.Config{Passes: passes.Options{Precision: precision, NoFuse: s.noFuse}, Seed: s.seed, Weights: weights, Tune: s.tune}, err
 }
 
 // step loads a model and builds the graph of one step.

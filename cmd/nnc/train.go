@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -20,11 +21,12 @@ import (
 
 type trainFlags struct {
 	*shared
-	fit         nnc.FitOptions
-	data, eval  []string
-	resume, log string
-	rate        float64
-	json        bool
+	fit          nnc.FitOptions
+	data, eval   []string
+	freeze, thaw []string
+	resume, log  string
+	rate         float64
+	json         bool
 }
 
 func trainCommand() *cobra.Command {
@@ -41,6 +43,8 @@ func trainCommand() *cobra.Command {
 	flags.Int64Var(&t.fit.Steps, "steps", 0, "train until this many steps are done in all")
 	flags.Int64Var(&t.fit.Epochs, "epochs", 0, "train until this many epochs are done in all (default 1)")
 	flags.Float64Var(&t.rate, "lr", 0, "learning rate, in place of the model's or the checkpoint's")
+	flags.StringArrayVar(&t.freeze, "freeze", nil, "hold a `GROUP` of the model's \"freezable\" list still; may be repeated")
+	flags.StringArrayVar(&t.thaw, "thaw", nil, "train a `GROUP` that is frozen in the checkpoint; may be repeated")
 	flags.StringVarP(&t.fit.Checkpoint, "output", "o", "", "write the checkpoint to a safetensors `FILE`")
 	flags.DurationVar(&t.fit.CheckpointInterval, "checkpoint-interval", 5*time.Minute, "also write the checkpoint this often; 0 for never")
 	flags.Int64Var(&t.fit.CheckpointSteps, "checkpoint-steps", 0, "also write the checkpoint at each multiple of this many steps")
@@ -62,6 +66,8 @@ func (t *trainFlags) check() error {
 		return usagef("--steps and --epochs must be at least 1")
 	case !(t.rate >= 0) || math.IsInf(t.rate, 0):
 		return usagef("--lr must be finite and not negative")
+	case slices.ContainsFunc(t.freeze, func(group string) bool { return slices.Contains(t.thaw, group) }):
+		return usagef("give a group to --freeze or --thaw, not both")
 	case t.fit.CheckpointSteps < 0 || t.fit.CheckpointInterval < 0:
 		return usagef("--checkpoint-steps and --checkpoint-interval cannot be negative")
 	case t.fit.Checkpoint == "" && (given("checkpoint-steps") || given("checkpoint-interval")):
@@ -92,10 +98,8 @@ func (t *trainFlags) run(path string) (err error) {
 		return about(path, err)
 	}
 	defer func() { err = errors.Join(err, trainer.Close()) }()
-	if t.cmd.Flags().Changed("lr") {
-		if err := trainer.SetLearningRate(t.rate); err != nil {
-			return err
-		}
+	if err := t.adjust(trainer); err != nil {
+		return about(path, err)
 	}
 
 	// The first Ctrl-C stops and saves; a second one ends the process at once.
@@ -147,6 +151,17 @@ func (t *trainFlags) open(model *nnc.Model, data nnc.Tensors) (*nnc.Trainer, err
 		return model.ResumeTrainer(t.resume, options)
 	}
 	return model.NewTrainer(options)
+}
+
+// adjust applies the flags that replace settings of the model or the checkpoint.
+func (t *trainFlags) adjust(trainer *nnc.Trainer) (err error) {
+	if t.cmd.Flags().Changed("lr") {
+		err = trainer.SetLearningRate(t.rate)
+	}
+	for i, group := range slices.Concat(t.freeze, t.thaw) {
+		err = errors.Join(err, trainer.SetFrozen(group, i < len(t.freeze)))
+	}
+	return err
 }
 
 func (t *trainFlags) interrupted(steps int64, saved bool) error {

@@ -202,9 +202,11 @@ func (m *model) checkFrozen(g *ir.Graph) error {
 			covers[name] = true
 		}
 	}
-	for _, name := range m.train.list("frozen") {
-		if !covers[name.text] {
-			return errorAt(name.line, "frozen: no parameter or layer is named %v%s", name, suggest.Hint(name.text, sortedKeys(covers)))
+	for _, key := range []string{"frozen", "freezable"} {
+		for _, name := range m.train.list(key) {
+			if !covers[name.text] {
+				return errorAt(name.line, "%s: no parameter or layer is named %v%s", key, name, suggest.Hint(name.text, sortedKeys(covers)))
+			}
 		}
 	}
 	return nil

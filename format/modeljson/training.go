@@ -15,6 +15,7 @@ var trainKeys = []attr{
 	{"clip_grad_norm", aPositive, optional},
 	{"clip_grad_value", aPositive, optional},
 	{"frozen", someStrings, optional},
+	{"freezable", someStrings, optional},
 }
 
 var (
@@ -56,6 +57,12 @@ func parseTraining(train settings) (t *ir.Training, err error) {
 	t = &ir.Training{ClipNorm: train.number("clip_grad_norm"), ClipValue: train.number("clip_grad_value")}
 	for _, name := range train.list("frozen") {
 		t.Frozen = append(t.Frozen, name.text)
+	}
+	for _, name := range train.list("freezable") {
+		if t.IsFrozen(name.text) {
+			return t, errorAt(name.line, `freezable: %v is "frozen" for good; take it out of one of the lists`, name)
+		}
+		t.Freezable = append(t.Freezable, name.text)
 	}
 	if t.Optimizer, err = parseOptimizer(train["optimizer"]); err == nil && train.has("schedule") {
 		t.Schedule, err = parseSchedule(train["schedule"], t.Optimizer.LR)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/nnc-compiler/nnc/format/tensorfile"
 	"github.com/nnc-compiler/nnc/internal/bind"
@@ -23,6 +24,7 @@ type Config struct {
 	Seed    int64
 	Weights bind.Tensors // nil: draw them from Seed
 	Resume  bool         // Weights also holds the Internal state
+	Tune    bool         // a device that can tune its kernels does so
 	Logf    func(format string, args ...any)
 }
 
@@ -43,6 +45,9 @@ type state struct {
 // New returns an engine with no state yet. The device stays the caller's to close.
 func New(device runtime.Device, config Config) *Engine {
 	config.Passes.Target = device.Target()
+	if tuner, ok := device.(interface{ Tune() }); ok && config.Tune {
+		tuner.Tune()
+	}
 	config.Weights = maps.Clone(config.Weights)
 	if config.Logf == nil {
 		config.Logf = func(string, ...any) {}
@@ -80,9 +85,9 @@ func (e *Engine) Declare(states []ir.State) error {
 		}
 		if values[i] == nil {
 			values[i] = initial.Value(s, e.Seed)
-			if s.Role == ir.Parameter && s.Init.Kind != ir.InitData && !e.drew {
+			if isDrawn(s) && !e.drew {
 				e.drew = true
-				e.Logf("no weights given: parameters are initialised from seed %d", e.Seed)
+				e.Logf("%s", e.DrawnNotice(states))
 			}
 		}
 		if err := e.Upload(runtime.Span{Memory: memory}, values[i].Data); err != nil {
@@ -92,6 +97,30 @@ func (e *Engine) Declare(states []ir.State) error {
 		delete(e.Weights, s.Node.Name) // so that the host's copy can be collected
 	}
 	return nil
+}
+
+func isDrawn(s ir.State) bool { return s.Role == ir.Parameter && s.Init.Kind != ir.InitData }
+
+// DrawnNotice says which parameters start from the seed when no weights are given, or is "" if none does.
+func (c *Config) DrawnNotice(states []ir.State) string {
+	var drawn []string
+	stored := 0
+	for _, s := range states {
+		if isDrawn(s) {
+			drawn = append(drawn, s.Node.Name)
+		} else if s.Role == ir.Parameter {
+			stored++
+		}
+	}
+	switch {
+	case len(drawn) == 0:
+		return ""
+	case stored == 0:
+		return fmt.Sprintf("no weights given: parameters are initialised from seed %d", c.Seed)
+	case len(drawn) > 4:
+		drawn = append(drawn[:3], fmt.Sprintf("%d more", len(drawn)-3))
+	}
+	return fmt.Sprintf("initialised from seed %d: %s; the other parameters keep the values stored with the model", c.Seed, strings.Join(drawn, ", "))
 }
 
 // CheckWeights returns the error that Declare would give for the weights.

@@ -42,6 +42,7 @@ func (t *Trainer) checkpointOf(states bind.Tensors) bind.Tensors {
 	if t.row > 0 {
 		batch = t.epochBatch
 	}
+	maps.Copy(all, *t.frozen.Load())
 	maps.Copy(all, bind.Tensors{
 		versionEntry: integer(version), ir.SeedState: integer(t.engine.Seed), passes.LearningRateState: float(t.Rate()),
 		stepsEntry: integer(t.steps), epochEntry: integer(t.epoch), rowEntry: integer(int64(t.row)),

@@ -113,7 +113,7 @@ func (f *fit) diagnose(last int64) (cause, err error) {
 			continue
 		}
 		sound, states = probe, now
-		f.good = snapshot{f.position, f.loss, f.good.rate, now}
+		f.good = snapshot{f.position, f.loss, f.good.rate, f.good.frozen, now}
 	}
 	if err := f.replay(sound); err != nil {
 		return nil, err

@@ -42,11 +42,12 @@ type Progress struct {
 // A snapshot is taken this often, or more rarely if that would cost over 1% of the time.
 const snapshotInterval = 5 * time.Second
 
-// snapshot is a state to go back to after a failure. The learning rate holds until the next one.
+// snapshot is a state to go back to after a failure. The learning rate and what is frozen hold until the next one.
 type snapshot struct {
 	position
 	loss   float64
 	rate   float64
+	frozen *bind.Tensors
 	states bind.Tensors
 }
 
@@ -157,8 +158,11 @@ func (f *fit) saveDue(now time.Time) bool {
 // due reports whether it is time for a snapshot.
 func (f *fit) due() bool {
 	now := time.Now()
-	return now.After(f.nextSnapshot) || f.saveDue(now) || f.Rate() != f.good.rate
+	return now.After(f.nextSnapshot) || f.saveDue(now) || f.changed()
 }
+
+// changed reports whether the caller has changed a setting since the snapshot.
+func (f *fit) changed() bool { return f.Rate() != f.good.rate || f.frozen.Load() != f.good.frozen }
 
 // advance runs at least one step, and more until stop or a pause. It returns with the device idle, unless it fails.
 func (f *fit) advance(stop int64, pause func() bool, report func(*flight, int)) error {
@@ -215,7 +219,10 @@ func (f *fit) score(ctx context.Context) error {
 
 // keep makes the present state the one to go back to, if it is sound.
 func (f *fit) keep() error {
-	start := time.Now()
+	start, frozen := time.Now(), f.frozen.Load()
+	if err := f.engine.Write(*frozen); err != nil {
+		return err
+	}
 	states, err := f.engine.Read(engine.Everything)
 	if err != nil {
 		return err
@@ -223,13 +230,13 @@ func (f *fit) keep() error {
 	if name := spoiled(f.good.states, states); name != "" {
 		return f.recover(&nonFinite{step: f.steps, what: fmt.Sprintf("%q is not finite", name)})
 	}
-	f.good = snapshot{f.position, f.loss, f.Rate(), states}
+	f.good = snapshot{f.position, f.loss, f.Rate(), frozen, states}
 	f.nextSnapshot = time.Now().Add(max(snapshotInterval, 100*time.Since(start)))
 	return nil
 }
 
 func (f *fit) save() error {
-	if f.steps != f.good.steps || f.Rate() != f.good.rate {
+	if f.steps != f.good.steps || f.changed() {
 		if err := f.keep(); err != nil {
 			return err
 		}

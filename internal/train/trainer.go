@@ -1,9 +1,10 @@
 // Package train runs training steps: one at a time, or over a data set that it shuffles and
-// cuts into batches. Only the learning rate and the step count are safe for concurrent use.
+// cuts into batches. Only the learning rate, freezing and the step count are safe for concurrent use.
 package train
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"sync/atomic"
 
@@ -25,11 +26,13 @@ type Trainer struct {
 	engine   *engine.Engine
 	model    ir.Model
 	schedule ir.Schedule
+	groups   []string // that can be frozen
 	dims     map[string]int
 	batch    int
 	runner   *engine.Runner
-	rate     atomic.Uint64 // bits of the learning rate, before the schedule
-	done     atomic.Int64  // position.steps, for other goroutines
+	rate     atomic.Uint64                // bits of the learning rate, before the schedule
+	frozen   atomic.Pointer[bind.Tensors] // the value of each passes.FrozenState; a change replaces the map
+	done     atomic.Int64                 // position.steps, for other goroutines
 	position
 	epochRows, epochBatch int     // of the data that position.row counts in
 	loss                  float64 // of the last step
@@ -44,10 +47,11 @@ func New(e *engine.Engine, model ir.Model, dims map[string]int, sample *ir.Graph
 		return nil, engine.ErrNoTraining
 	}
 	t := &Trainer{
-		engine: e, model: model, schedule: sig.Training.Schedule, dims: dims,
+		engine: e, model: model, schedule: sig.Training.Schedule, groups: sig.Training.Freezable, dims: dims,
 		batch: bind.Merge(sig.Dims, dims)[bind.Batch], loss: math.NaN(), results: bind.Tensors{},
 	}
 	t.rate.Store(math.Float64bits(sig.Training.Optimizer.LR))
+	t.frozen.Store(t.firstFrozen())
 	if e.Resume {
 		if err := t.resume(e.Weights); err != nil {
 			return nil, err
@@ -95,7 +99,9 @@ func (t *Trainer) Step(batch bind.Tensors) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := t.engine.Write(bind.Tensors{passes.LearningRateState: float(t.Rate() * t.schedule.Factor(t.steps))}); err != nil {
+	settings := maps.Clone(*t.frozen.Load())
+	settings[passes.LearningRateState] = float(t.Rate() * t.schedule.Factor(t.steps))
+	if err := t.engine.Write(settings); err != nil {
 		return 0, err
 	}
 	if err := call.Run(batch, t.results); err != nil {

@@ -25,9 +25,15 @@ type trial struct {
 	time     time.Duration
 }
 
+// Tune makes later loads time several schedules of each product, as NNC_TUNE does.
+func (d *device) Tune() { d.tune = true }
+
 // tuned returns the plan's code with the fastest schedule of each product. The cache
 // keeps a table of trials for each product and card, fastest first, so each is timed once.
 func (d *device) tuned(plan *kernel.Plan) (*codegen.Module, error) {
+	if d.compiler.nvrtc == nil {
+		return nil, fmt.Errorf("tuning needs NVRTC: %w", d.compiler.missing)
+	}
 	key := func(product string) cacheKey {
 		return keyOf("tuning", d.gpu.Name, fmt.Sprint(plan.Target), d.compiler.nvrtc.version(), product)
 	}
