@@ -69,9 +69,10 @@ func inner(g *ir.Graph) Work {
 }
 
 // Sustained rates for each processor of a target, in units a second, and the cost of a phase in seconds.
+// They fit the benchmark's workloads on an H100 and on AVX2 cores.
 const (
-	cpuFlops, cpuBytes, cpuPhase = 40e9, 8e9, 1e-6
-	gpuFlops, gpuBytes, gpuPhase = 200e9, 18e9, 1.2e-6
+	cpuFlops, cpuBytes, cpuPhase = 70e9, 16e9, 1e-6
+	gpuFlops, gpuBytes, gpuPhase = 300e9, 22e9, 1.2e-6
 )
 
 // Step predicts the time of one step whose inputs are already on the device.

@@ -69,6 +69,7 @@ func rooflineOf(g cuda.GPU) roofline {
 type work struct {
 	flops, bytes        float64
 	computeUs, memoryUs float64 // at the peak rates
+	sustainedUs         float64 // of the arithmetic, at the rates that kernels reach
 	stages              float64 // that run one after another
 	launches            float64
 	loops               bool
@@ -96,7 +97,8 @@ func (r roofline) workOf(plan *kernel.Plan, position, launches int) work {
 			for _, stage := range step.Stages {
 				flops := w.launches * times * flopsOf(stage)
 				if w.flops += flops; r.f32 > 0 {
-					w.computeUs += flops / r.rateFor(stage, plan.Precision)
+					peak, sustained := r.ratesFor(stage, plan.Precision)
+					w.computeUs, w.sustainedUs = w.computeUs+flops/peak, w.sustainedUs+flops/sustained
 				}
 				for _, a := range stage.Accesses() {
 					if a.Buffer.Storage != kernel.OnChip {
@@ -155,14 +157,19 @@ func elementsOf(stage *kernel.Stage, a kernel.Access) float64 {
 	return elements
 }
 
-func (r roofline) rateFor(stage *kernel.Stage, precision kernel.Precision) float64 {
+// The shares of each peak that nnc's kernels reach on an H100.
+const plainShare, tensorShare, memoryShare = 0.55, 0.17, 0.85
+
+func (r roofline) ratesFor(stage *kernel.Stage, precision kernel.Precision) (peak, sustained float64) {
 	switch {
 	case stage.Product != nil && stage.Product.A.DType == ir.F64, len(stage.Stores) > 0 && stage.Stores[0].Buffer.DType == ir.F64:
-		return r.f64
+		return r.f64, r.f64 * plainShare
+	case stage.Product != nil && stage.Product.A.DType.Size() == 2 && r.tf32 > r.f32:
+		return 2 * r.tf32, 2 * r.tf32 * tensorShare
 	case stage.Product != nil && precision != kernel.Strict:
-		return r.tf32
+		return r.tf32, max(r.tf32*tensorShare, r.f32*plainShare)
 	}
-	return r.f32
+	return r.f32, r.f32 * plainShare
 }
 
 func (r roofline) limit(w work, us float64) Limit {
@@ -188,7 +195,9 @@ func (r roofline) limit(w work, us float64) Limit {
 	return Memory
 }
 
-// estimate returns a plausible time on a GPU: a launch, a barrier for each stage, and part of each peak.
+// estimate returns a plausible time on a GPU: a launch, a barrier for each stage, and arithmetic
+// and memory traffic that overlap in part.
 func (w work) estimate() float64 {
-	return 1.2*w.launches + 0.4*w.stages + max(w.computeUs/0.5, w.memoryUs/0.85)
+	memoryUs := w.memoryUs / memoryShare
+	return 1.6*w.launches + 0.4*w.stages + max(w.sustainedUs, memoryUs) + 0.6*min(w.sustainedUs, memoryUs)
 }
