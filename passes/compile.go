@@ -35,10 +35,12 @@ var pipeline = []struct {
 }{
 	{"hoist", onGraph(hoistScans)},
 	{"simplify", onGraph(simplify)},
+	{"attention", prepareAttention},
 	{"autocast", autocast},
 	{"ones", sumWithProduct},
 	{"split", splitLongSums},
 	{"lower", lower},
+	{"sweeps", finishAttention},
 	{"fuse", fuseStages},
 	{"commit", commitState},
 	{"rows", fuseRows},

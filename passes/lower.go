@@ -12,6 +12,7 @@ import (
 func lower(c *compilation) error {
 	g := c.graph
 	s := newScope(c, g, func(*ir.Node) bool { return true })
+	s.claimAttention()
 	slot := func(name string, t ir.Type, storage kernel.Storage, i int) *kernel.Buffer {
 		b := c.newBuffer(name, t, storage)
 		b.Slot = i
@@ -58,6 +59,7 @@ type scope struct {
 	stored  []bool
 	buffers []*kernel.Buffer    // by node ID
 	sources map[*ir.Node]source // inputs of a scan body
+	sweeps  map[*ir.Node]*sweep // the sums of attention
 	units   []*unit
 }
 
@@ -95,6 +97,8 @@ func (s *scope) lowerNodes() {
 			s.buffers[n.ID].Data = n.Data.Data
 		case n.Op == ir.OpScan:
 			s.lowerScan(n, results[n])
+		case s.sweeps[n] != nil:
+			s.lowerSweep(n)
 		case s.stored[n.ID]:
 			s.add(s.stageFor(n))
 		}

@@ -48,7 +48,7 @@ func (c *compilation) collapse() {
 	for _, u := range c.units {
 		whole, buffers = whole.plus(u.load, 1), union(union(buffers, u.reads...), u.writes...)
 		levels[u.level] = max(levels[u.level], u.time(c.Target))
-		if u.loops() || hasScatter(u) || whole.stages > mostTaskStages || len(buffers) > mostTaskBuffers {
+		if u.loops() || hasScatter(u) || isAttention(u) || whole.stages > mostTaskStages || len(buffers) > mostTaskBuffers {
 			return
 		}
 	}
@@ -125,6 +125,8 @@ func (c *compilation) rowsTogether(p, u *unit) (rows int, reason string) {
 		return 0, "a loop is launched step by step"
 	case hasScatter(p) || hasScatter(u):
 		return 0, "a scatter runs on its own"
+	case isAttention(p) || isAttention(u):
+		return 0, "attention runs in tiles of its own"
 	case !canJoin(p, u):
 		return 0, "other work must run between them"
 	case len(p.Stages())+len(u.Stages()) > mostTaskStages || len(p.reads)+len(p.writes)+len(u.reads)+len(u.writes) > mostTaskBuffers:

@@ -60,6 +60,7 @@ type appetite int
 const (
 	light appetite = iota
 	tiled
+	attending
 	exclusive
 )
 
@@ -67,6 +68,8 @@ func (c *compilation) appetiteOf(u *unit) appetite {
 	switch stage := u.soleStage(); {
 	case u.loops() || c.NoFuse:
 		return exclusive
+	case isAttention(u):
+		return attending
 	case stage != nil && stage.Skeleton == kernel.Contract:
 		return tiled
 	}

@@ -12,9 +12,10 @@ func splitLongSums(c *compilation) error {
 	if !c.Target.IsGPU() {
 		return nil
 	}
-	changed := false
+	changed, whole := false, c.attentionSums()
 	g, err := ir.Rewrite(c.graph, func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 		switch {
+		case whole[n]:
 		case n.Op == ir.OpReduce && reduceParts(n, c.Target.Processors) > 1:
 			changed = true
 			return splitReduce(b, n, args[0], reduceParts(n, c.Target.Processors))

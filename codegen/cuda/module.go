@@ -51,6 +51,7 @@ var headers = []struct {
 	{"random.cuh", []string{"stream("}},
 	{"reduce.cuh", []string{"reduce_team<"}},
 	{"resident.cuh", []string{"ResidentWeights<"}},
+	{"attention.cuh", []string{"sweep<"}},
 	{"product.cuh", []string{"pipeline<"}},
 }
 

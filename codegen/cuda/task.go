@@ -9,6 +9,9 @@ import (
 
 // task writes the code that the task's blocks run. `block` counts them from 0.
 func (e *emitter) task(t *kernel.Task) footprint {
+	if t.Attention != nil {
+		return e.attention(t)
+	}
 	if t.Rows > 0 {
 		return e.rows(t)
 	}

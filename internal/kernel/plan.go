@@ -113,6 +113,8 @@ type Kernel struct {
 type Task struct {
 	Rows  int
 	Steps []Step
+
+	Attention *Attention // if not nil, Rows is 0 and this says how the stages split
 }
 
 // Step runs its stages in order, once, or for each Time below Iterations if that is not 0.

@@ -41,6 +41,9 @@ func (t *Task) text(title string) string {
 	if t.Rows > 0 {
 		title += fmt.Sprintf(" rows=%d", t.Rows)
 	}
+	if t.Attention != nil {
+		title += " attention"
+	}
 	s.WriteString("  " + title + "\n")
 	for _, step := range t.Steps {
 		indent := "    "

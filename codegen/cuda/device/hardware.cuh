@@ -92,6 +92,21 @@ __device__ __forceinline__ unsigned short convert_to_bf16(float x) {
   return pair;
 }
 
+// Rounds two values to nearest even, as one operand word of multiply_pairs. Needs sm_80.
+template <bool BF16>
+__device__ __forceinline__ unsigned convert_pair(float low, float high) {
+  unsigned pair;
+  if constexpr (BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// The exponential in two instructions. It is off by about 2 + |x| ulp, and flushes tiny results to zero.
+__device__ __forceinline__ float rough_exp(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+  return x;
+}
+
 // IEEE binary16 to float and back, rounding to nearest even.
 __device__ __forceinline__ float f16_to_float(unsigned short bits) {
   float x;

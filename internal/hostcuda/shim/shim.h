@@ -90,6 +90,15 @@ inline float round_tf32(float x) {
   const unsigned bits = __float_as_uint(x);
   return x != x ? __uint_as_float(0x7fffe000) : __uint_as_float((bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu);
 }
+template <bool BF16> unsigned convert_pair(float low, float high) {
+  host::need(80, "convert_pair");
+  const auto half = [](float x) -> unsigned {
+    const unsigned bits = __float_as_uint(x);
+    return !BF16 ? host::to_half(x) : x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return half(low) | half(high) << 16;
+}
+inline float rough_exp(float x) { return __builtin_exp2f(x * 1.44269504f); }
 inline float tf32_bits(float x) { return __uint_as_float(__float_as_uint(x) & ~0x1fffu); }
 inline void multiply_fragments(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
   host::need(80, "a tf32 product");

@@ -1,0 +1,246 @@
+// Attention. A block keeps some rows, and sweeps over the columns one slab after another. Each warp has 16 rows
+// and a slice of every slab. Its scores and its sums lie in registers as groups of 8 columns, in the layout of a
+// tensor core's results, so that the scores become an operand of the sums without leaving the registers.
+// A panel holds one line of features for each row or column.
+
+INLINE int slot_row(int slot) { return threadIdx.x % 32 / 4 + slot / 2 % 2 * 8; }
+INLINE int slot_col(int slot) { return slot / 4 * 8 + threadIdx.x % 4 * 2 + slot % 2; }
+
+// Calls fetch(slab, buffer) and then use(slab, buffer) for each slab. With two buffers, one fetch is under way during each use.
+template <int Buffers, bool Async, class Index, class Fetch, class Use>
+INLINE void sweep(Index first, Index end, Fetch fetch, Use use) {
+  if (first < end) fetch(first, 0);
+  int buffer = 0;
+#pragma unroll 1
+  for (Index slab = first; slab < end; slab++) {
+    if constexpr (Async) {
+      commit_copies();
+      await_copies<0>();
+    }
+    __syncthreads();
+    if (Buffers == 2 && slab + 1 < end) fetch(slab + 1, buffer ^ 1);
+    use(slab, buffer);
+    buffer ^= Buffers - 1;
+    if (Buffers == 1 && slab + 1 < end) {
+      __syncthreads();
+      fetch(slab + 1, 0);
+    }
+  }
+  if constexpr (Async) {  // the rows' panels are under way even if there is no slab
+    commit_copies();
+    await_copies<0>();
+  }
+  __syncthreads();
+}
+
+// Each kind of warp has score, which adds rows times columns over Features, and mix, which adds weights times lines.
+
+// Multiplies in full f32. Its sums take four neighbouring features from each 16, so that it reads them in one access.
+struct ScalarWarp {
+  static constexpr int padding = 4;
+  static INLINE float power(float x) { return exp(x); }
+  static INLINE int feature(int slot) { return slot / 8 * 16 + threadIdx.x % 4 * 4 + slot / 4 % 2 * 2; }
+
+  template <int Features, int Groups>
+  static INLINE void score(float (&scores)[Groups][4], const float* rows, const float* cols) {
+    constexpr int Stride = Features + padding;
+#pragma unroll 4
+    for (int k = 0; k < Features; k += 4) {
+      const Vec<float, 4> a[2] = {load<4>(rows + slot_row(0) * Stride + k), load<4>(rows + slot_row(2) * Stride + k)};
+#pragma unroll
+      for (int j = 0; j < Groups * 2; j++) {
+        const Vec<float, 4> b = load<4>(cols + slot_col(j / 2 * 4 + j % 2) * Stride + k);
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+          float& sum = scores[j / 2][i % 2 * 2 + j % 2];
+          sum = multiply_add(a[i % 2][i / 2], b[i / 2], sum);
+        }
+      }
+    }
+  }
+
+  template <int Wide, int Groups>
+  static INLINE void mix(float (&sums)[Wide][4], const float (&weights)[Groups][4], const float* lines) {
+#pragma unroll 1
+    for (int holder = 0; holder < 4; holder++) {
+#pragma unroll
+      for (int j = 0; j < Groups * 2; j++) {
+        const float w[2] = {__shfl_sync(~0u, weights[j / 2][j % 2], holder, 4), __shfl_sync(~0u, weights[j / 2][j % 2 + 2], holder, 4)};
+#pragma unroll
+        for (int group = 0; group < Wide; group += 2) {
+          const Vec<float, 4> x = load<4>(lines + (j / 2 * 8 + holder * 2 + j % 2) * (Wide * 8 + padding) + feature(group * 4));
+#pragma unroll
+          for (int i = 0; i < 8; i++) {
+            float& sum = sums[group + i / 4][i % 4];
+            sum = multiply_add(w[i / 2 % 2], x[i / 4 * 2 + i % 2], sum);
+          }
+        }
+      }
+    }
+  }
+};
+
+// Multiplies as tf32.
+struct TensorWarp {
+  static constexpr int padding = 4;
+  static INLINE float power(float x) { return rough_exp(x); }
+  static INLINE int feature(int slot) { return slot_col(slot); }
+
+  template <int Features, int Groups>
+  static INLINE void score(float (&scores)[Groups][4], const float* rows, const float* cols) {
+    constexpr int Stride = Features + padding;
+    const int corner = slot_row(0) * Stride + threadIdx.x % 4;
+#pragma unroll
+    for (int k = 0; k < Features; k += 8) {
+      const auto at = [&](const float* panel, int line, int step) { return round_tf32(panel[corner + line * Stride + k + step]); };
+      const float a[4] = {at(rows, 0, 0), at(rows, 8, 0), at(rows, 0, 4), at(rows, 8, 4)};
+#pragma unroll
+      for (int j = 0; j < Groups; j++) multiply_fragments(scores[j], a, {at(cols, j * 8, 0), at(cols, j * 8, 4)});
+    }
+  }
+
+  // The order of the summed axis is free, so each thread passes the two columns that it holds.
+  template <int Wide, int Groups>
+  static INLINE void mix(float (&sums)[Wide][4], const float (&weights)[Groups][4], const float* lines) {
+    constexpr int Stride = Wide * 8 + padding;
+#pragma unroll
+    for (int j = 0; j < Groups; j++) {
+      const float a[4] = {round_tf32(weights[j][0]), round_tf32(weights[j][2]), round_tf32(weights[j][1]), round_tf32(weights[j][3])};
+      const float* const line = lines + slot_col(j * 4) * Stride + slot_row(0);
+#pragma unroll
+      for (int i = 0; i < Wide; i++) multiply_fragments(sums[i], a, {round_tf32(line[i * 8]), round_tf32(line[Stride + i * 8])});
+    }
+  }
+};
+
+// Multiplies bf16 or f16. Groups is even.
+template <bool BF16>
+struct HalfWarp : TensorWarp {
+  static constexpr int padding = 8;
+
+  template <int Features, int Groups>
+  static INLINE void score(float (&scores)[Groups][4], const u16* rows, const u16* cols) {
+    constexpr int Stride = Features + padding;
+    rows += threadIdx.x % 16 * Stride + (threadIdx.x / 2 & 8);
+    cols += (threadIdx.x % 8 + (threadIdx.x / 2 & 8)) * Stride + (threadIdx.x & 8);
+#pragma unroll
+    for (int k = 0; k < Features; k += 16) {
+      unsigned a[4], b[4];
+      load_fragments<false>(a, rows + k);
+#pragma unroll
+      for (int j = 0; j < Groups; j += 2) {
+        load_fragments<false>(b, cols + j * 8 * Stride + k);
+        multiply_pairs<BF16>(scores[j], a, b[0], b[1]);
+        multiply_pairs<BF16>(scores[j + 1], a, b[2], b[3]);
+      }
+    }
+  }
+
+  template <int Wide, int Groups>
+  static INLINE void mix(float (&sums)[Wide][4], const float (&weights)[Groups][4], const u16* lines) {
+    constexpr int Stride = Wide * 8 + padding;
+    lines += threadIdx.x % 16 * Stride + (threadIdx.x / 2 & 8);
+#pragma unroll
+    for (int j = 0; j < Groups; j += 2) {
+      unsigned a[4], b[4];
+#pragma unroll
+      for (int i = 0; i < 4; i++) a[i] = convert_pair<BF16>(weights[j + i / 2][i % 2 * 2], weights[j + i / 2][i % 2 * 2 + 1]);
+#pragma unroll
+      for (int i = 0; i < Wide; i += 2) {
+        load_fragments<true>(b, lines + j * 8 * Stride + i * 8);
+        multiply_pairs<BF16>(sums[i], a, b[0], b[1]);
+        multiply_pairs<BF16>(sums[i + 1], a, b[2], b[3]);
+      }
+    }
+  }
+};
+
+// Writes a warp's sums as 16 lines of Wide * 8 + 8 floats.
+template <class Warp, int Wide>
+INLINE void spill_sums(float* to, const float (&sums)[Wide][4]) {
+#pragma unroll
+  for (int slot = 0; slot < Wide * 4; slot += 2)
+    store(to + slot_row(slot) * (Wide * 8 + 8) + Warp::feature(slot), Vec<float, 2>{{sums[slot / 4][slot % 4], sums[slot / 4][slot % 4 + 1]}});
+}
+
+// Adds up N neighbouring results from slices that lie Distance apart.
+template <int N, int Slices, int Distance>
+INLINE Vec<float, N> gather_sums(const float* first) {
+  Vec<float, N> sum = load<N>(first);
+#pragma unroll
+  for (int slice = 1; slice < Slices; slice++) {
+    const Vec<float, N> part = load<N>(first + slice * Distance);
+#pragma unroll
+    for (int lane = 0; lane < N; lane++) sum[lane] += part[lane];
+  }
+  return sum;
+}
+
+// The softmax of a thread's two rows, over the columns so far. Sums are kept relative to the greatest logit so far.
+template <class Warp>
+struct RunningSoftmax {
+  float peak[2] = {lowest(), lowest()}, total[2] = {};
+
+  static INLINE float lowest() { return __uint_as_float(0xff800000); }
+  static INLINE float finite(float peak) { return peak == lowest() ? 0 : peak; }
+
+  // Turns logits into powers. A NaN does not reach the peak, but does reach the total.
+  template <int Groups, int Wide>
+  INLINE void advance(float (&logits)[Groups][4], float (&sums)[Wide][4]) {
+#pragma unroll
+    for (int row = 0; row < 2; row++) {
+      float top = peak[row];
+#pragma unroll
+      for (int i = 0; i < Groups * 2; i++) top = fmax(top, logits[i / 2][row * 2 + i % 2]);
+      top = fmax(top, __shfl_xor_sync(~0u, top, 1));
+      top = fmax(top, __shfl_xor_sync(~0u, top, 2));
+      const float base = finite(top), shrink = Warp::power(peak[row] - base);
+      peak[row] = top;
+      total[row] *= shrink;
+#pragma unroll
+      for (int i = 0; i < Wide * 2; i++) sums[i / 2][row * 2 + i % 2] *= shrink;
+#pragma unroll
+      for (int i = 0; i < Groups * 2; i++) {
+        float& x = logits[i / 2][row * 2 + i % 2];
+        x = Warp::power(x - base);
+        total[row] += x;
+      }
+    }
+  }
+
+  // Joins the slices and normalises the sums. Warps with the same rows lie 8 / Slices apart.
+  template <int Slices, bool ClearsNaN, int Wide>
+  INLINE void finish(float (&sums)[Wide][4]) {
+    constexpr int Rows = Threads / 2 / Slices;
+    Vec<float, 2>* const parts = (Vec<float, 2>*)shared_memory();
+#pragma unroll
+    for (int row = 0; row < 2; row++) {
+      total[row] += __shfl_xor_sync(~0u, total[row], 1);
+      total[row] += __shfl_xor_sync(~0u, total[row], 2);
+      if (Slices > 1 && threadIdx.x % 4 == 0) parts[threadIdx.x / 32 * 16 + slot_row(row * 2)] = {{peak[row], total[row]}};
+    }
+    if (Slices > 1) __syncthreads();
+#pragma unroll
+    for (int row = 0; row < 2; row++) {
+      float scale = 1;
+      if (Slices > 1) {
+        const Vec<float, 2>* const first = parts + threadIdx.x / 32 * 16 % Rows + slot_row(row * 2);
+        float top = lowest();
+#pragma unroll
+        for (int slice = 0; slice < Slices; slice++) top = fmax(top, first[slice * Rows][0]);
+        scale = Warp::power(peak[row] - finite(top));
+        peak[row] = top;
+        total[row] = 0;
+#pragma unroll
+        for (int slice = 0; slice < Slices; slice++) total[row] += first[slice * Rows][1] * Warp::power(first[slice * Rows][0] - finite(top));
+      }
+      scale /= total[row];
+#pragma unroll
+      for (int i = 0; i < Wide * 2; i++) {
+        float& sum = sums[i / 2][row * 2 + i % 2];
+        sum = ClearsNaN && !(total[row] > 0) ? 0 : sum * scale;
+      }
+    }
+    if (Slices > 1) __syncthreads();
+  }
+};

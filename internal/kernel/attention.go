@@ -1,0 +1,37 @@
+package kernel
+
+// Attention marks a task whose stages meet in tensors of [Batch, Targets, Sources] pairs, which a
+// GPU computes a tile at a time and never stores. The stages are, in order:
+//
+//   - Scores products, each of which stores one such tensor in an OnChip buffer;
+//   - if Forward, the reductions over sources that store Peak and Share;
+//   - products whose A is elementwise in the scores, and that sum over sources or, if Transposed,
+//     over targets. Only these may have an epilogue.
+//
+// The Product of each lists its Batch in the same order. A score has targets as its Rows.
+type Attention struct {
+	Batch, Targets, Sources int
+	Scores                  int
+	Transposed              bool
+
+	// A softmax is exp(logit - Peak) * Share. Both are dense over [Batch, Targets].
+	Peak, Share *Buffer
+	Forward     bool // there is one sum, and its A is proportional to the softmax
+	ClearsNaN   bool // Forward: that A is 0 where the softmax is NaN
+
+	// If Causal, pairs with source > target + Ahead add nothing to any stage.
+	Causal bool
+	Ahead  int
+}
+
+// Split sorts the stages of an attention task by their part.
+func (a *Attention) Split(stages []*Stage) (scores, softmax, sums []*Stage) {
+	end := a.Scores
+	if a.Forward {
+		end += 2
+	}
+	return stages[:a.Scores], stages[a.Scores:end], stages[end:]
+}
+
+// MostAttentionFeatures returns the widest head whose smallest tiles fit the target's shared memory.
+func (t Target) MostAttentionFeatures() int { return min(256, t.SharedBytes/792/16*16) }

@@ -1,0 +1,195 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// sweep is the sums of a region that one task computes, from scores of its own.
+type sweep struct {
+	*region
+	own []*ir.Node
+}
+
+// claimAttention takes the pairs of each attention out of storage, and deals its sums to sweeps.
+func (s *scope) claimAttention() {
+	regions, notes := s.fusableAttentions()
+	s.plan.Notes = append(s.plan.Notes, notes...)
+	s.sweeps = map[*ir.Node]*sweep{}
+	for _, r := range regions {
+		for _, n := range append([]*ir.Node{r.peak, r.share, r.share.Args[1]}, r.pairs...) {
+			s.stored[n.ID] = false
+		}
+		for _, n := range r.pairs {
+			if mask := n.Args[0]; mask.Op == ir.OpRandom && !slices.ContainsFunc(r.users[mask.ID], func(user *ir.Node) bool { return !r.isPairwise(user) || !r.has(user) }) {
+				s.stored[mask.ID] = false
+			}
+		}
+		for i, sum := range r.sums {
+			w := &sweep{region: r}
+			if at := slices.IndexFunc(r.sums[:i], func(earlier *ir.Node) bool { return s.sweeps[earlier].canTake(sum) }); at >= 0 {
+				w = s.sweeps[r.sums[at]]
+			}
+			s.sweeps[sum], w.own = w, append(w.own, sum)
+		}
+	}
+}
+
+// canTake reports whether a later sum can share the scores and the panels of w's only one,
+// as the gradients of keys and values do.
+func (w *sweep) canTake(sum *ir.Node) bool {
+	first := w.own[0]
+	if len(w.own) > 1 || first == w.mix || w.transposed(first) != w.transposed(sum) || w.features(first)+w.features(sum) > 256 {
+		return false
+	}
+	scores := (&sweep{w.region, []*ir.Node{first, sum}}).ownScores()
+	sharesPanel := func(sum *ir.Node) bool {
+		return slices.ContainsFunc(scores, func(score *ir.Node) bool { return slices.Contains(score.Args, sum.Args[1-w.pairSide(sum)]) })
+	}
+	return len(scores) <= 2 && sharesPanel(first) && sharesPanel(sum) && w.canWait(first, sum.ID)
+}
+
+// canWait reports whether only views use n up to the node with the given ID.
+func (w *sweep) canWait(n *ir.Node, until int) bool {
+	return !slices.ContainsFunc(w.users[n.ID], func(user *ir.Node) bool {
+		return user != nil && user.ID <= until && (user.Op != ir.OpPermute && user.Op != ir.OpReshape || !w.canWait(user, until))
+	})
+}
+
+func (w *sweep) ownScores() []*ir.Node {
+	var scores []*ir.Node
+	for _, sum := range w.own {
+		scores = union(scores, w.scoresBeneath(sum.Args[w.pairSide(sum)])...)
+	}
+	return scores
+}
+
+// lowerSweep makes the task of a sweep once its last sum is reached.
+func (s *scope) lowerSweep(n *ir.Node) {
+	w := s.sweeps[n]
+	if s.bufferFor(n); n != w.own[len(w.own)-1] {
+		return
+	}
+	scores := w.ownScores()
+	a := &kernel.Attention{Scores: len(scores), Transposed: w.transposed(n), Forward: n == w.mix, ClearsNaN: w.clearsNaN && n == w.mix}
+	a.Batch, a.Targets, a.Sources = w.sizes()
+	a.Ahead, a.Causal = w.horizon(w.logits)
+	var stages []*kernel.Stage
+	for _, score := range scores {
+		s.buffers[score.ID] = s.newBuffer(score.Origin, score.Type, kernel.OnChip)
+		axes := firstAxes(len(score.Shape))
+		target := len(axes) - 2
+		stages = append(stages, s.sortedProduct(score, sideOf(score, target), axes[:target], target))
+	}
+	if a.Forward {
+		stages = append(stages, s.stageFor(w.peak), s.shareStage(w.share))
+	}
+	vanishing := w.vanishing()
+	for _, sum := range w.own {
+		side := w.pairSide(sum)
+		labels := slices.DeleteFunc(slices.Clone(sum.Labels[side]), func(label int) bool { return label == len(sum.Shape) })
+		stages = append(stages, s.sortedProduct(sum, side, labels[:len(labels)-1], labels[len(labels)-1]))
+		a.Causal = a.Causal && vanishing[sum.Args[side]]
+	}
+	a.Peak, a.Share = s.buffers[w.peak.ID], s.buffers[w.share.ID]
+	u := newUnit(kernel.Step{Stages: stages})
+	u.Attention, u.reads = a, slices.DeleteFunc(u.reads, func(b *kernel.Buffer) bool { return slices.Contains(u.writes, b) })
+	s.units = append(s.units, u)
+}
+
+// shareStage sums the powers of a softmax, and stores the inverse.
+func (s *scope) shareStage(share *ir.Node) *kernel.Stage {
+	total := share.Args[1]
+	s.buffers[total.ID] = s.bufferFor(share)
+	stage := s.stageFor(total)
+	stage.Stores[0].Value = s.pool.Apply(ir.OpDiv, share.DType, s.pool.Literal(share.DType, ir.Scalar{F: 1}), stage.Stores[0].Value)
+	return stage
+}
+
+// sortedProduct lowers a product with one side as A, the given axes of the result as its batch and rows, and the rest as columns.
+func (s *scope) sortedProduct(dot *ir.Node, side int, batch []int, row int) *kernel.Stage {
+	stage := s.stageFor(dot)
+	p := &kernel.Product{A: stage.Product.A, B: stage.Product.B}
+	if side == 1 {
+		p.A, p.B = p.B, p.A
+	}
+	inStage := func(axes ...int) (places []int) {
+		for _, axis := range axes {
+			if dot.Shape[axis] > 1 {
+				places = append(places, len(withoutUnitAxes(dot.Shape[:axis])))
+			}
+		}
+		return places
+	}
+	p.Batch, p.Rows = inStage(batch...), inStage(row)
+	p.Cols = inStage(slices.DeleteFunc(firstAxes(len(dot.Shape)), func(axis int) bool { return axis == row || slices.Contains(batch, axis) })...)
+	stage.Product = p
+	return stage
+}
+
+// finishAttention makes the maps that read an attention's sums their epilogues, and keeps what nothing else reads on the chip.
+func finishAttention(c *compilation) error {
+	if !slices.ContainsFunc(c.units, isAttention) {
+		return nil
+	}
+	needed := map[*kernel.Buffer]bool{}
+	for _, update := range c.updates {
+		needed[update.next] = true
+	}
+	for _, u := range c.units {
+		u.level = u.earliest(nil)
+		for _, p := range u.producers() {
+			if stage := u.soleStage(); isAttention(p) && !u.absorbed && stage != nil && stage.Skeleton == kernel.Map && canJoin(p, u) {
+				c.tryEpilogue(p, u)
+			}
+		}
+	}
+	c.units = survivors(c.units)
+	for _, u := range c.units {
+		for _, b := range u.reads {
+			needed[b] = true
+		}
+	}
+	unread := func(b *kernel.Buffer) bool { return b.Storage == kernel.Arena && !needed[b] }
+	for _, u := range c.units {
+		if !isAttention(u) {
+			continue
+		}
+		_, softmax, sums := u.Attention.Split(u.Stages())
+		for _, stage := range softmax {
+			if b := stage.Stores[0].Buffer; unread(b) {
+				b.Storage = kernel.OnChip
+			}
+		}
+		for _, stage := range sums {
+			stage.Stores = slices.DeleteFunc(stage.Stores, func(s kernel.Store) bool { return unread(s.Buffer) })
+		}
+		u.writes = slices.DeleteFunc(u.writes, unread)
+	}
+	return nil
+}
+
+func isAttention(u *unit) bool { return u.Attention != nil }
+
+func (c *compilation) tryEpilogue(p, u *unit) {
+	if len(p.reads)+len(p.writes)+len(u.reads)+len(u.writes) > mostStageBuffers {
+		return
+	}
+	_, _, sums := p.Attention.Split(p.Steps[0].Stages)
+	for i, sum := range sums {
+		var handed []*kernel.Buffer
+		for _, store := range sum.Stores {
+			handed = append(handed, store.Buffer)
+		}
+		if slices.ContainsFunc(u.reads, func(b *kernel.Buffer) bool { return slices.Contains(p.writes, b) && !slices.Contains(handed, b) }) {
+			continue
+		}
+		if merged := c.mergeStages(sum, u.soleStage(), handed); merged != nil {
+			p.absorb(u)
+			sums[i], p.reads = merged, slices.DeleteFunc(p.reads, func(b *kernel.Buffer) bool { return slices.Contains(p.writes, b) })
+			return
+		}
+	}
+}
