@@ -125,6 +125,14 @@ func readTensors(flag string, specs []string, model *nnc.Model) (nnc.Tensors, er
 	return all, nil
 }
 
+// withHint adds to the error for a missing input how the flag would give it.
+func withHint(flag string, err error) error {
+	if missing, ok := errors.AsType[bind.MissingInput](err); ok {
+		return fmt.Errorf("%w\ngive it to %s as %s=FILE, or %[3]s=FILE.csv:FIRST..LAST for columns of a table", err, flag, missing.Name)
+	}
+	return err
+}
+
 // about makes err name the model's file.
 func about(path string, err error) error {
 	if err == nil || strings.HasPrefix(err.Error(), path) {

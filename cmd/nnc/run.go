@@ -41,7 +41,7 @@ func runCommand() *cobra.Command {
 		}
 		outputs, err := program.Run(cmd.Context(), inputs)
 		if err = errors.Join(err, program.Close()); err != nil {
-			return about(args[0], err)
+			return about(args[0], withHint("--inputs", err))
 		}
 		if *output != "" {
 			return nnc.WriteTensors(*output, outputs)

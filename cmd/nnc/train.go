@@ -127,7 +127,7 @@ func (t *trainFlags) run(path string) (err error) {
 	if errors.Is(err, context.Canceled) {
 		err = t.interrupted(trainer.Steps(), trainer.Steps() > log.from || last.Steps > 0)
 	}
-	if err = errors.Join(log.close(), about(path, err)); err != nil {
+	if err = errors.Join(log.close(), about(path, withHint("--data and any --eval", err))); err != nil {
 		return err
 	}
 	return t.print(last, trainer.Device(), meter.perStep)

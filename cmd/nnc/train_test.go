@@ -128,3 +128,25 @@ func TestMeter(t *testing.T) {
 		}
 	}
 }
+
+func TestFineTuningFreezesAndThaws(t *testing.T) {
+	dir := t.TempDir()
+	text := strings.Replace(string(must(os.ReadFile(mlp))(t)), `"loss": "loss"`, `"loss": "loss", "freezable": ["fc1"]`, 1)
+	first, checkpoint := cases+"core_mlp/weights.safetensors", filepath.Join(dir, "checkpoint")
+	train := []string{"train", writeFile(t, "model.json", text), "--data", mlpInputs, "-o", checkpoint}
+	for _, c := range []struct {
+		flags []string
+		still bool
+	}{
+		{[]string{"--steps", "2", "--weights", first, "--freeze", "fc1"}, true},
+		{[]string{"--steps", "4", "--resume", checkpoint}, true},
+		{[]string{"--steps", "6", "--resume", checkpoint, "--thaw", "fc1"}, false},
+	} {
+		succeed(t, slices.Concat(train, c.flags)...)
+		before, after := must(nnc.ReadTensors(first))(t), must(nnc.ReadTensors(checkpoint))(t)
+		still := func(name string) bool { return bytes.Equal(before[name].Data, after[name].Data) }
+		if still("fc1.weight") != c.still || still("fc2.weight") {
+			t.Errorf("%q: fc1 stood still: %t, and fc2: %t", c.flags, still("fc1.weight"), still("fc2.weight"))
+		}
+	}
+}

@@ -77,7 +77,7 @@ func Dims(ports []ir.Port, given Tensors) (map[string]int, error) {
 	for _, port := range ports {
 		t, ok := given[port.Name]
 		if !ok {
-			faults = append(faults, Missing("input", port.Name, Describe(port), given))
+			faults = append(faults, MissingInput{Missing("input", port.Name, Describe(port), given), port.Name})
 			continue
 		}
 		if err := Valid(t); err != nil {
@@ -119,6 +119,12 @@ func Binding(mode ir.Mode, ports []ir.Port, defaults map[string]int, given Tenso
 		}
 	}
 	return binding, nil
+}
+
+// MissingInput is the error for an input that was not given.
+type MissingInput struct {
+	error
+	Name string
 }
 
 // Missing returns the error for a tensor that is not among those given.

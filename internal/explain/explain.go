@@ -141,7 +141,11 @@ func edges(g *ir.Graph) [][2]string {
 	var all [][2]string
 	seen, live := map[[2]string]bool{}, g.Live()
 	for _, n := range g.Nodes {
-		for _, arg := range n.Args {
+		args := n.Args
+		if n.Op == ir.OpCustom { // the others matter only to its gradient
+			args = args[:1]
+		}
+		for _, arg := range args {
 			edge := [2]string{arg.Origin, n.Origin}
 			if arg.Op == ir.OpInput {
 				edge[0] = arg.Name
