@@ -97,6 +97,9 @@ func (w workload) timeAlone(t kernel.Target) float64 {
 }
 
 func (u *unit) time(t kernel.Target) float64 {
+	if u.Cell {
+		return u.cellTime
+	}
 	if u.Rows > 0 && !u.unrolled {
 		return u.load.timeInRows(u.Rows, t)
 	}

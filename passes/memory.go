@@ -58,7 +58,7 @@ func keepOnChip(scratch []*kernel.Buffer, lives map[*kernel.Buffer]*lifetime, ro
 	used := map[*unit]int{}
 	return slices.DeleteFunc(scratch, func(b *kernel.Buffer) bool {
 		u := lives[b].owner
-		if u == nil || u.Rows == 0 || u.unrolled || used[u]+b.Bytes()/u.Rows > rowBytes {
+		if u == nil || u.Rows == 0 || u.unrolled || u.Cell || used[u]+b.Bytes()/u.Rows > rowBytes {
 			return false
 		}
 		used[u] += b.Bytes() / u.Rows

@@ -89,8 +89,9 @@ func (c *compilation) placeLoop(u *unit) {
 	case !c.Target.IsGPU():
 	case len(u.Stages()) > 2*mostTaskStages || len(u.reads)+len(u.writes) > 2*mostTaskBuffers || hasScatter(u):
 		reason = "its body is too large, or scatters"
+	case c.placeCell(u):
 	case u.load.timeInRows(u.Rows, c.Target) > u.load.timeAlone(c.Target):
-		reason = "its weights do not fit one multiprocessor, or its batch rows mix"
+		reason = "its weights do not fit the multiprocessors that can share a row, or its batch rows mix"
 	}
 	if u.unrolled = reason != ""; u.unrolled {
 		c.plan.Notes = append(c.plan.Notes, fmt.Sprintf("the loop of %q is launched step by step, not as one persistent kernel: %s", u.origin, reason))
@@ -123,6 +124,8 @@ func (c *compilation) rowsTogether(p, u *unit) (rows int, reason string) {
 		return 0, "the consumer reads the value at other positions than it is made"
 	case p.unrolled || u.unrolled:
 		return 0, "a loop is launched step by step"
+	case p.Cell || u.Cell:
+		return 0, "a loop deals its units to threads in a way of its own"
 	case hasScatter(p) || hasScatter(u):
 		return 0, "a scatter runs on its own"
 	case isAttention(p) || isAttention(u):

@@ -19,8 +19,9 @@ type unit struct {
 	reads, writes []*kernel.Buffer
 	before, after map[*unit]bool
 	absorbed      bool
-	origin        string // of a scan
-	unrolled      bool   // its loop runs as launches
+	origin        string  // of a scan
+	unrolled      bool    // its loop runs as launches
+	cellTime      float64 // predicted, if it is a Cell
 	load          workload
 }
 

@@ -35,6 +35,7 @@ type emitter struct {
 	crowded   bool      // the kernel has a tiled product, so few of its blocks fit a multiprocessor
 	time      *timeLoop // while the body of a loop is being written
 	minBlocks int       // blocks that should fit a multiprocessor; 0 leaves it to the compiler
+	cluster   int       // blocks that run together; only a kernel's first task sets it
 }
 
 // footprint is what a task asks of the launch.
@@ -49,6 +50,7 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 	e.crowded = slices.ContainsFunc(k.Tasks, isTiled)
 
 	e.line("await_earlier_launches();")
+	arms := len(k.Tasks)
 	for i, task := range k.Tasks {
 		outer := e.writer
 		e.writer = &writer{depth: outer.depth + min(1, len(k.Tasks)-1)}
@@ -56,7 +58,14 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 		e.line("ASSUME(block >= 0);")
 		need := e.task(task)
 		f.Blocks, f.SharedBytes = f.Blocks+need.blocks, max(f.SharedBytes, need.sharedBytes)
-		e.writer = outer.branch(e.writer, i, len(k.Tasks), fmt.Sprintf("blockIdx.x < %d", f.Blocks))
+		if i == 0 && e.cluster > 1 && arms > 1 { // idle blocks fill the last cluster
+			arms++
+		}
+		e.writer = outer.branch(e.writer, i, arms, fmt.Sprintf("blockIdx.x < %d", f.Blocks))
+	}
+	if f.Cluster = e.cluster; arms > len(k.Tasks) {
+		f.Blocks = roundUp(f.Blocks, f.Cluster)
+		e.line("}")
 	}
 	if k.Tail != nil {
 		e.tail(k, f.Blocks)
@@ -75,7 +84,10 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 	if e.minBlocks > 0 {
 		bounds += fmt.Sprintf(", %d", e.minBlocks)
 	}
-	f.Code = fmt.Sprintf("extern \"C\" __global__ void __launch_bounds__(%s) %s(%s) {\n%s}\n", bounds, Entry, strings.Join(params, ", "), e.String())
+	if bounds = "__launch_bounds__(" + bounds + ")"; f.Cluster > 1 {
+		bounds += fmt.Sprintf(" CLUSTER(%d)", f.Cluster)
+	}
+	f.Code = fmt.Sprintf("extern \"C\" __global__ void %s %s(%s) {\n%s}\n", bounds, Entry, strings.Join(params, ", "), e.String())
 	f.Products, f.Comment = e.products, e.comment(k, f)
 	return f, nil
 }

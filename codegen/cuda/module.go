@@ -27,6 +27,7 @@ type Function struct {
 	Code        string // the definition, under the name Entry; equal code can share one binary
 	Blocks      int
 	Threads     int
+	Cluster     int // if above 1, the blocks in each cluster; Code declares it too
 	SharedBytes int // dynamic shared memory
 	Buffers     []*kernel.Buffer
 	Products    []string // as a Picker knows them
@@ -52,6 +53,8 @@ var headers = []struct {
 	{"reduce.cuh", []string{"reduce_team<"}},
 	{"resident.cuh", []string{"ResidentWeights<"}},
 	{"attention.cuh", []string{"sweep<"}},
+	{"cluster.cuh", []string{"CellProduct<"}},
+	{"cell.cuh", []string{"CellProduct<"}},
 	{"product.cuh", []string{"pipeline<"}},
 }
 

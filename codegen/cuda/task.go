@@ -12,6 +12,9 @@ func (e *emitter) task(t *kernel.Task) footprint {
 	if t.Attention != nil {
 		return e.attention(t)
 	}
+	if t.Cell {
+		return e.cell(t)
+	}
 	if t.Rows > 0 {
 		return e.rows(t)
 	}

@@ -58,7 +58,7 @@ type program struct {
 
 func newProgram(plan *kernel.Plan, source string, functions []cuda.Function, reversed bool) (p *program, err error) {
 	for _, f := range functions {
-		if f.Blocks < 1 || f.Threads < 1 || f.Threads > 1024 || f.SharedBytes > min(plan.Target.SharedBytes, 256<<10) {
+		if f.Blocks < 1 || f.Cluster > 16 || f.Blocks%max(1, f.Cluster) != 0 || f.Threads < 1 || f.Threads > 1024 || f.SharedBytes > min(plan.Target.SharedBytes, 256<<10) {
 			return nil, fmt.Errorf("kernel %s cannot launch as %d blocks of %d threads with %d shared bytes", f.Name, f.Blocks, f.Threads, f.SharedBytes)
 		}
 		if 8*(len(f.Buffers)+count(f.Faults)+count(f.Timed)) > 4096 {
@@ -160,13 +160,13 @@ type (
 		bytes, elementBytes, writable, constant, inPlace, ragged int
 	}
 	launch struct {
-		kernel                                                                         uintptr
-		args                                                                           **byte
-		regions                                                                        *region
-		regionCount, iteration, blocks, threads, sharedBytes, arch, overlaps, reversed int
-		workspace                                                                      uintptr
-		culprit                                                                        int
-		message                                                                        [256]byte
+		kernel                                                                                  uintptr
+		args                                                                                    **byte
+		regions                                                                                 *region
+		regionCount, iteration, blocks, cluster, threads, sharedBytes, arch, overlaps, reversed int
+		workspace                                                                               uintptr
+		culprit                                                                                 int
+		message                                                                                 [256]byte
 	}
 )
 
@@ -187,7 +187,7 @@ func (p *program) launch(l kernel.Launch) error {
 	}
 	c := &launch{
 		kernel: p.library.kernels[l.Kernel], args: unsafe.SliceData(args), regions: unsafe.SliceData(regions), regionCount: len(regions),
-		iteration: l.Iteration, blocks: f.Blocks, threads: f.Threads, sharedBytes: f.SharedBytes,
+		iteration: l.Iteration, blocks: f.Blocks, cluster: max(1, f.Cluster), threads: f.Threads, sharedBytes: f.SharedBytes,
 		arch: p.plan.Target.Arch, overlaps: count(f.Overlaps), reversed: count(p.reversed),
 	}
 	if c.workspace = workspaces.take(p.library); c.workspace == 0 {

@@ -3,6 +3,7 @@ package hostcuda
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -123,5 +124,47 @@ func TestReversedOrderKeepsOnlyTheEdges(t *testing.T) {
 	p := program{reversed: true, plan: &kernel.Plan{Launches: []kernel.Launch{{}, {After: []int{0}}, {}, {After: []int{0}}}}}
 	if diff := cmp.Diff([]int{2, 0, 3, 1}, p.order()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+// Both blocks form one cluster, with an open inbox.
+func TestClusters(t *testing.T) {
+	target := kernel.Target{Arch: 90, SharedBytes: 512}
+	_, err := Open(target)
+	testenv.Need(t, err)
+	buffers := []*kernel.Buffer{
+		{ID: 0, DType: ir.F32, Len: 128, Storage: kernel.Input},
+		{ID: 1, DType: ir.F32, Len: 128, Storage: kernel.Output},
+		{ID: 2, DType: ir.U32, Len: 1, Storage: kernel.Zeroed},
+	}
+	tests := []struct{ name, bytes, then, fault string }{
+		{"delivered", "256", "await_delivery(inbox, 0); y[i] = s[t] == (i ^ 64)", ""},
+		{"not_awaited", "256", "sync_cluster(); y[i] = s[t] != s[t]", ""},
+		{"too_few", "260", "await_delivery(inbox, 0)", "waits for ever"},
+		{"too_many", "252", "await_delivery(inbox, 0)", "more than rank"},
+	}
+	source := prelude
+	var functions []cuda.Function
+	for _, k := range tests {
+		source += fmt.Sprintf(`KERNEL(%s, void* inbox = s + 64; if (t == 0) open_inbox(inbox), expect_delivery(inbox, %s);
+			sync_cluster(); send(1 - blockIdx.x, s + t, 1.f * i, inbox); %s)`+"\n", k.name, k.bytes, k.then)
+		functions = append(functions, cuda.Function{Name: k.name, Blocks: 2, Cluster: 2, Threads: 64, SharedBytes: 512, Buffers: buffers})
+	}
+	for n, k := range tests {
+		t.Run(k.name, func(t *testing.T) {
+			p, err := newProgram(&kernel.Plan{Target: target, Buffers: buffers, Launches: []kernel.Launch{{Kernel: n}}}, source, functions, false)
+			if err != nil {
+				t.Fatal(err)
+			}
+			_, in := floats(t)
+			y, out := floats(t)
+			err = p.Run([][]byte{in}, [][]byte{out}, nil)
+			if (err != nil) != (k.fault != "") || err != nil && !strings.Contains(err.Error(), k.fault) {
+				t.Fatalf("got the error %v, want %q", err, k.fault)
+			}
+			if diff := cmp.Diff(slices.Repeat([]float32{1}, 128), y); err == nil && diff != "" {
+				t.Error(diff)
+			}
+		})
 	}
 }

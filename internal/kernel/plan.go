@@ -115,6 +115,7 @@ type Task struct {
 	Steps []Step
 
 	Attention *Attention // if not nil, Rows is 0 and this says how the stages split
+	Cell      bool       // it runs as package cell lays it out, with its OnChip buffers in registers
 }
 
 // Step runs its stages in order, once, or for each Time below Iterations if that is not 0.

@@ -44,6 +44,9 @@ func (t *Task) text(title string) string {
 	if t.Attention != nil {
 		title += " attention"
 	}
+	if t.Cell {
+		title += " cell"
+	}
 	s.WriteString("  " + title + "\n")
 	for _, step := range t.Steps {
 		indent := "    "

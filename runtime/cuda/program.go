@@ -79,6 +79,9 @@ func (p *program) loadCode(binaries []*Binary) error {
 				p.modules = append(p.modules, module)
 				entries[b], err = stream.Function(module, b.Entry)
 			}
+			if err == nil && f.Cluster > 8 {
+				err = stream.AllowLargeClusters(entries[b])
+			}
 			if err != nil {
 				return fmt.Errorf("loading kernel %s: %w", f.Name, err)
 			}

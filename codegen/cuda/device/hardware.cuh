@@ -35,6 +35,12 @@ __device__ __forceinline__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
+// 1 / x within 1 ulp, in one instruction. It takes subnormal numbers for 0.
+__device__ __forceinline__ float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Rounds to the 10 fraction bits that tensor cores read. Needs sm_80.
 __device__ __forceinline__ float round_tf32(float x) {
   unsigned bits;

@@ -7,6 +7,8 @@
 template <class T, int Slices, int Cols, int Runs, int InRegisters, int Halvings>
 struct ResidentWeights {
   static constexpr int Wide = sizeof(T) == 8 ? 2 : 4, Kept = Cols >> Halvings;
+  static constexpr int ColsEach = Cols, RunsEach = Runs, RunPitch = Slices * Wide;
+  static constexpr int Depth = Runs * RunPitch, Width = Threads / Slices * Cols, FarBytes = (Runs - InRegisters) * Cols * Threads * 16;
   using Run = Vec<T, Wide>;
   Run near[InRegisters][Cols];
   Run* const far;
@@ -25,11 +27,13 @@ struct ResidentWeights {
     else far[((run - InRegisters) * Cols + slot) * Threads] = weights;
   }
 
+  INLINE Run get(int run, int slot) const { return run < InRegisters ? near[run][slot] : far[((run - InRegisters) * Cols + slot) * Threads]; }
+
   template <int Rows>
   INLINE void multiply(T (&sums)[Rows][Cols], int run, const Run (&x)[Rows]) const {
 #pragma unroll
     for (int slot = 0; slot < Cols; slot++) {
-      const Run w = run < InRegisters ? near[run][slot] : far[((run - InRegisters) * Cols + slot) * Threads];
+      const Run w = get(run, slot);
 #pragma unroll
       for (int i = 0; i < Wide * Rows; i++) sums[i % Rows][slot] = multiply_add(x[i % Rows][i / Rows], w[i / Rows], sums[i % Rows][slot]);
     }

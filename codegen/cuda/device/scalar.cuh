@@ -63,7 +63,7 @@ template <class T> INLINE T minimum(T x, T y) { return x < y || x != x ? x : y; 
 template <class T> INLINE T relu(T x) { return x <= 0 ? 0 : x; }
 template <class T> INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 #ifndef NNC_HOST
-INLINE float sigmoid(float x) { return __fdividef(1, 1 + exp(-x)); }  // within 2 ulp, and with no branch
+INLINE float sigmoid(float x) { return reciprocal(1 + exp(-x)); }  // within 2 ulp, and with no branch
 #endif
 
 template <class T> INLINE T magnitude(T x) { return x > 0 ? x : (T)(0 - (u64)x); }

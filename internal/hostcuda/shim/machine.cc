@@ -1,6 +1,6 @@
-// Runs one launch on the calling thread: blocks one after another, and a block's threads as
-// fibers. Each warp runs as far ahead of the next as the barriers allow. Every memory access
-// of the kernel arrives at a hook at the end of this file, which g++ -fsanitize=thread calls.
+// Runs one launch on the calling thread: clusters one after another, and their threads as
+// fibers. Each warp and block runs as far ahead of the next as barriers and deliveries allow. Every
+// memory access of the kernel arrives at a hook at the end of this file, which g++ -fsanitize=thread calls.
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ struct Launch {
   void (*kernel)(void** args, unsigned time);
   void** args;
   Region* regions;  // one for each pointer parameter
-  long region_count, iteration, blocks, threads, shared_bytes, arch, overlaps, reversed;
+  long region_count, iteration, blocks, cluster, threads, shared_bytes, arch, overlaps, reversed;
   char* workspace;
   long culprit;  // on failure, the region concerned, or -1
   char message[256];
@@ -30,13 +30,14 @@ struct Fragments { double a[4], b[2]; };
 
 namespace {
 constexpr long max_threads = 1024, stack_bytes = 256 << 10, max_shared = 256 << 10, max_copies = 1024;
+constexpr long max_cluster = 16, max_inboxes = 32, max_messages = 1 << 16;
 
 // Who touched an element, and after how many barriers of each kind. Block 0 stands for nobody.
 struct Touch { unsigned block, thread, block_syncs, warp_syncs; };
 struct History { Touch write, first_read, last_read; };
 
 struct Copy { char* to; unsigned bytes, group; char data[16]; };
-enum State { running, at_warp, at_block, finished };
+enum State { running, at_warp, at_block, at_cluster, at_inbox, finished };
 struct Thread {
 #if defined(__x86_64__)
   void* context;
@@ -50,21 +51,38 @@ struct Thread {
   unsigned offered_at[2];
 };
 
-// Too large for a stack, and reused from launch to launch.
-struct Workspace {
+struct Message { char* to; unsigned bytes; char data[8]; };
+struct Inbox {
+  void* at;
+  long deliveries, missing_bytes, count;
+  bool expected;
+  Message messages[max_messages];  // sent, and not yet waited for
+};
+
+struct Block {
   char stacks[max_threads][stack_bytes];
   Copy copies[max_threads][max_copies];
   alignas(128) char shared[max_shared];
   History shared_history[max_shared];
-  Thread threads[max_threads], scheduler;
+  Thread threads[max_threads];
+  Inbox inboxes[max_inboxes];
+  unsigned inbox_count, syncs;
+  int votes, verdict;
+  bool drew_last_ticket;
+};
+
+// Too large for a stack, and reused from launch to launch.
+struct Workspace {
+  Block blocks[max_cluster];
+  Thread scheduler;
 };
 
 Launch* launch;
-Workspace* space;
+Workspace* workspace;
+Block* space;  // the running block
 History** histories;  // by region, for those that the launch may write
-unsigned block, thread, block_syncs;
-int votes, verdict;
-bool drew_last_ticket, failed;
+unsigned block, thread, syncs;  // each barrier of any block has its own number
+bool failed, moved;
 
 #if defined(__x86_64__)
 __attribute__((naked, noipa)) void swap(void**, void*) {
@@ -89,8 +107,8 @@ void prepare(Thread& t, char* stack, void (*entry)()) {
 Thread& me() { return space->threads[thread]; }
 
 void pause(State state) {
-  me().state = state;
-  transfer(me(), space->scheduler);
+  me().state = state, moved |= state != at_inbox;
+  transfer(me(), workspace->scheduler);
 }
 
 // Ends the launch. It does not return.
@@ -116,12 +134,14 @@ unsigned nth(unsigned i, unsigned count) { return launch->reversed ? count - 1 -
 void run_warp(unsigned first, unsigned lanes) {
   for (;;) {
     unsigned count[finished + 1] = {};
+    bool held = false;  // lanes at a warp's barrier stay there while others wait for a delivery
+    for (unsigned i = 0; i < lanes; i++) held |= space->threads[first + i].state == at_inbox;
     for (unsigned i = 0; i < lanes && !failed; i++) {
       thread = first + nth(i, lanes);
-      if (me().state <= at_warp) transfer(space->scheduler, me());
+      if (me().state == running || me().state == (held ? at_inbox : at_warp)) transfer(workspace->scheduler, me());
       count[me().state]++;
     }
-    if (failed || !count[at_warp]) return;
+    if (failed || !count[at_warp] || count[at_inbox]) return;
     if (count[at_block]) {
       snprintf(launch->message, sizeof launch->message, "warp %u of block %u is split between a warp's and the block's barrier", first / 32, block);
       failed = true;
@@ -130,22 +150,54 @@ void run_warp(unsigned first, unsigned lanes) {
   }
 }
 
-void run_block() {
-  const unsigned threads = launch->threads, warps = (threads + 31) / 32;
+void enter(unsigned number) { block = number, space = &workspace->blocks[number % launch->cluster]; }
+
+unsigned count_threads(State state) {
+  unsigned count = 0;
+  for (unsigned i = 0; i < launch->threads; i++) count += space->threads[i].state == state;
+  return count;
+}
+
+void release(State state) {
+  space->verdict = space->votes, space->votes = 0, space->syncs = ++syncs;
+  for (unsigned i = 0; i < launch->threads; i++)
+    if (space->threads[i].state == state) space->threads[i].state = running;
+}
+
+void start_block() {
   memset(space->shared, 0xff, launch->shared_bytes);
-  drew_last_ticket = false, votes = 0;
-  for (thread = 0; thread < threads; thread++) {
+  space->drew_last_ticket = false, space->votes = space->inbox_count = 0;
+  for (thread = 0; thread < launch->threads; thread++) {
     memset(&me(), 0, sizeof(Thread));
     prepare(me(), space->stacks[thread], run_thread);
   }
-  for (bool waiting = true; waiting && !failed;) {
+}
+
+// Runs a block until it waits for other blocks or has ended.
+void run_block() {
+  const unsigned threads = launch->threads, warps = (threads + 31) / 32;
+  for (;; release(at_block)) {
     for (unsigned i = 0; i < warps && !failed; i++) {
       const unsigned first = 32 * nth(i, warps);
       run_warp(first, threads - first < 32 ? threads - first : 32);
     }
-    waiting = false, verdict = votes, votes = 0, block_syncs++;
-    for (thread = 0; thread < threads; thread++)
-      if (me().state == at_block) me().state = running, waiting = true;
+    if (failed || !count_threads(at_block) || count_threads(at_inbox)) return;
+  }
+}
+
+void run_cluster(unsigned first) {
+  const unsigned size = launch->cluster, threads = size * launch->threads;
+  for (unsigned i = 0; i < size; i++) enter(first + i), start_block();
+  for (unsigned ended = 0; ended < threads && !failed;) {
+    unsigned gathered = ended = moved = 0;
+    for (unsigned i = 0; i < size && !failed; i++)
+      enter(first + nth(i, size)), run_block(), ended += count_threads(finished), gathered += count_threads(at_cluster);
+    if (gathered == threads) {
+      for (unsigned i = 0; i < size; i++) enter(first + i), release(at_cluster);
+    } else if (!moved && !failed) {
+      snprintf(launch->message, sizeof launch->message, "the cluster of block %u waits for ever", first);
+      failed = true;
+    }
   }
 }
 
@@ -153,8 +205,8 @@ void run_block() {
 // The block that takes a counter's last ticket is taken to follow all the others.
 bool ordered(const Touch& earlier, bool shared) {
   if (!earlier.block) return true;
-  if (earlier.block != block + 1) return shared || drew_last_ticket;
-  return earlier.thread == thread || earlier.block_syncs != block_syncs ||
+  if (earlier.block != block + 1) return shared || space->drew_last_ticket;
+  return earlier.thread == thread || earlier.block_syncs != space->syncs ||
          (earlier.thread / 32 == thread / 32 && earlier.warp_syncs != me().warp_syncs);
 }
 
@@ -166,7 +218,7 @@ void note(History& h, bool write, long region, long offset) {
       fail(region, "%s byte %ld%s, which thread %u of block %u %s with no barrier between", write ? "writes" : "reads", offset,
            region < 0 ? " of shared memory" : "", earlier.thread, earlier.block - 1, did);
   };
-  const Touch now = {block + 1, thread, block_syncs, me().warp_syncs};
+  const Touch now = {block + 1, thread, space->syncs, me().warp_syncs};
   check(h.write, "wrote");
   if (write) {
     check(h.first_read, "read"), check(h.last_read, "read");
@@ -236,6 +288,14 @@ const Fragments& offer_of(unsigned lane, unsigned parity) {
     fail(-1, "reads from lane %u, which takes no part", lane);
   return space->threads[other].offered[parity];
 }
+
+// Finds a block's inbox by its address in the running block.
+Inbox& inbox_of(Block& owner, void* at) {
+  unsigned i = 0;
+  while (i < owner.inbox_count && owner.inboxes[i].at != owner.shared + ((char*)at - space->shared)) i++;
+  if (i == owner.inbox_count) fail(-1, "uses an inbox that is not open");
+  return owner.inboxes[i];
+}
 }  // namespace
 
 Dim thread_index() { return {thread}; }
@@ -249,10 +309,10 @@ void need(int arch, const char* what) {
 }
 
 int sync_block(int predicate) {
-  votes |= predicate != 0;
+  space->votes |= predicate != 0;
   pause(at_block);
   me().exchanges = me().warp_syncs = me().offered_at[0] = me().offered_at[1] = 0;
-  return verdict;
+  return space->verdict;
 }
 
 void sync_warp() { pause(at_warp), me().warp_syncs++; }
@@ -278,7 +338,7 @@ unsigned increment(unsigned* counter, unsigned limit) {
   find((char*)counter, sizeof *counter, true);
   const unsigned old = *counter;
   *counter = old >= limit ? 0 : old + 1;
-  drew_last_ticket |= old >= limit;
+  space->drew_last_ticket |= old >= limit;
   return old;
 }
 
@@ -300,6 +360,43 @@ void await(unsigned pending) {
   for (; n < me().copies && copies[n].group + pending < me().groups; n++)
     access(copies[n].to, copies[n].bytes, true), memcpy(copies[n].to, copies[n].data, copies[n].bytes);
   memmove(copies, copies + n, (me().copies -= n) * sizeof(Copy));
+}
+
+void sync_cluster() { need(90, "a cluster"), pause(at_cluster); }
+
+void open_inbox(void* at) {
+  access(at, 8, true);
+  if (space->inbox_count == max_inboxes) fail(-1, "opens too many inboxes");
+  Inbox& inbox = space->inboxes[space->inbox_count++];
+  inbox.at = at, inbox.deliveries = inbox.missing_bytes = inbox.count = inbox.expected = 0;
+}
+
+void expect_delivery(void* at, int bytes) {
+  Inbox& inbox = inbox_of(*space, at);
+  if (inbox.expected) fail(-1, "expects a delivery before the last one was waited for");
+  inbox.missing_bytes += bytes, inbox.expected = moved = true;
+}
+
+// The destination holds NaN until the delivery is waited for.
+void send(int rank, void* to, const void* value, unsigned bytes, void* at) {
+  const long offset = (char*)to - space->shared;
+  if (rank < 0 || rank >= launch->cluster || offset < 0 || offset + bytes > launch->shared_bytes || offset % bytes)
+    fail(-1, "sends %u bytes to offset %ld of rank %d, which is out of bounds or misaligned", bytes, offset, rank);
+  Inbox& inbox = inbox_of(workspace->blocks[rank], at);
+  if (inbox.count == max_messages || inbox.expected && inbox.missing_bytes < bytes) fail(-1, "sends more than rank %d expects", rank);
+  Message& message = inbox.messages[inbox.count++] = {workspace->blocks[rank].shared + offset, bytes};
+  memcpy(message.data, value, bytes), memset(message.to, 0xff, bytes);
+  inbox.missing_bytes -= bytes, moved = true;
+}
+
+void await_delivery(void* at, int number) {
+  Inbox& inbox = inbox_of(*space, at);
+  while (inbox.deliveries == number && (!inbox.expected || inbox.missing_bytes)) pause(at_inbox);
+  if (inbox.deliveries == number) {
+    for (long i = 0; i < inbox.count; i++) memcpy(inbox.messages[i].to, inbox.messages[i].data, inbox.messages[i].bytes);
+    inbox.deliveries++, inbox.count = inbox.expected = 0;
+  }
+  if (inbox.deliveries != number + 1) fail(-1, "waits for delivery %d after %ld deliveries", number, inbox.deliveries);
 }
 
 float from_half(unsigned short bits) {
@@ -325,13 +422,13 @@ EXPORT void* nnc_workspace() {
 
 // Returns 0, or 1 with a message in the launch.
 EXPORT long nnc_launch(Launch* l) {
-  launch = l, space = (Workspace*)l->workspace, failed = false, l->culprit = -1;
-  memset(space->shared_history, 0, l->shared_bytes * sizeof(History));
+  launch = l, workspace = (Workspace*)l->workspace, failed = false, l->culprit = -1;
+  for (long i = 0; i < l->cluster; i++) memset(workspace->blocks[i].shared_history, 0, l->shared_bytes * sizeof(History));
   histories = (History**)calloc(l->region_count + 1, sizeof(History*));
   for (long i = 0; i < l->region_count; i++)
     if (const Region& r = l->regions[i]; r.writable && r.element_bytes)
       histories[i] = (History*)calloc(r.bytes / r.element_bytes, sizeof(History));
-  for (unsigned i = 0; i < l->blocks && !failed; i++) block = nth(i, l->blocks), run_block();
+  for (unsigned i = 0; i < l->blocks / l->cluster && !failed; i++) run_cluster(nth(i, l->blocks / l->cluster) * l->cluster);
   for (long i = 0; i < l->region_count; i++) free(histories[i]);
   free(histories);
   return failed;

@@ -5,6 +5,7 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
+#define CLUSTER(blocks)
 
 namespace host {
 struct Dim { unsigned x; };
@@ -25,6 +26,11 @@ void await_earlier();
 void start_copy(void* to, const void* from, unsigned bytes, bool wanted);
 void commit();
 void await(unsigned pending);
+void sync_cluster();
+void open_inbox(void* inbox);
+void expect_delivery(void* inbox, int bytes);
+void await_delivery(void* inbox, int number);
+void send(int rank, void* to, const void* value, unsigned bytes, void* inbox);
 float from_half(unsigned short bits);
 unsigned short to_half(float x);
 
@@ -75,6 +81,10 @@ extern "C" double fma(double, double, double) noexcept;
 inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 inline float rsqrt(float x) { return 1 / sqrt((double)x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+// The functions of codegen/cuda/device/cluster.cuh.
+using host::await_delivery, host::expect_delivery, host::open_inbox, host::sync_cluster;
+template <class T> void send(int rank, T* to, T x, void* inbox) { host::send(rank, to, &x, sizeof x, inbox); }
 
 // The functions of codegen/cuda/device/hardware.cuh.
 inline char* shared_memory() { return host::shared(); }

@@ -146,7 +146,9 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) { READY; NEED(!me
 CUresult cuModuleGetFunction(CUfunction* f, CUmodule module, const char* name) { READY; NEED(!strcmp(name, "NNC_KERNEL")); *f = &module->function; return CUDA_SUCCESS; }
 CUresult cuModuleUnload(CUmodule module) { READY; NEED(work.empty()); return destroy(module); }
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) {
-  READY; NEED(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  READY;
+  if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) return CUDA_SUCCESS;
+  NEED(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   f->shared = value;
   return CUDA_SUCCESS;
 }

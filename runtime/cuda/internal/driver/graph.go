@@ -29,6 +29,12 @@ func (s *Stream) AllowShared(f Function, bytes int) error {
 	return s.call(funcSetAttribute, uintptr(f), maxDynamicSharedBytes, uintptr(bytes))
 }
 
+// AllowLargeClusters lets f run in clusters of more than 8 blocks.
+func (s *Stream) AllowLargeClusters(f Function) error {
+	const nonPortableClusterSizeAllowed = 14
+	return s.call(funcSetAttribute, uintptr(f), nonPortableClusterSizeAllowed, 1)
+}
+
 // Launch is a run of a kernel on a one-dimensional grid.
 type Launch struct {
 	Function    Function

@@ -1,0 +1,215 @@
+package cell
+
+import (
+	"math"
+	"math/bits"
+
+	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/ir"
+)
+
+// Layout deals a cell to threads. A cluster of Blocks takes RowsEach rows, and each of its
+// blocks takes Share units of those. Its threads own these in turn, in Rounds rounds.
+type Layout struct {
+	Blocks, Clusters int
+	RowsEach, Share  int
+	Rounds           int
+	Unroll           int     // iterations in a row, whose addresses in shared memory are then constants
+	Micros           float64 // the predicted time
+}
+
+// Owners returns how many units a block has.
+func (l Layout) Owners() int { return l.RowsEach * l.Share }
+
+// Spread is how a block holds its part of a product's weights; see cell.cuh and resident.cuh.
+type Spread struct {
+	Gathers bool // the block has the columns of its own units, or else their depths
+	Tensor  bool // it multiplies on tensor cores
+
+	Slices, Cols, Runs, InRegisters, Halvings int
+	RowsAtOnce                                int
+	SharedBytes                               int
+}
+
+// Ahead is how many iterations of each stream are in shared memory or on their way.
+const Ahead = 4
+
+const (
+	threads    = 256
+	warps      = threads / 32
+	mostRounds = 4
+	mostCode   = 2400 // instructions in the loop
+
+	// A model of a multiprocessor, in cycles.
+	cyclesPerMicro = 1750
+	barrierCycles  = 70  // a store to shared memory, a barrier and a load
+	shuffleCycles  = 30  // and its addition
+	sendCycles     = 200 // to another block
+	blockCycles    = 8   // more for each block of the cluster
+	sentPerCycle   = 16  // bytes
+	tensorCycles   = 8   // for 16 columns, 8 rows and a depth of 8
+)
+
+// layOut picks the layout that is predicted to be fastest, and reports whether any fits.
+func (c *Cell) layOut(target kernel.Target, precision kernel.Precision) bool {
+	m := model{Cell: c, target: target, rounded: precision != kernel.Strict}
+	m.measure()
+	var best []Spread
+	for blocks := 1; blocks <= largestCluster(target); blocks++ {
+		if share := ceilDiv(c.Units, blocks); blocks > 8 && blocks < 16 || blocks > 1 && share < leastUnits || share*(blocks-1) >= c.Units {
+			continue
+		}
+		for rows := 1; rows <= c.Rows && rows*ceilDiv(c.Units, blocks) <= mostRounds*threads; rows++ {
+			l := Layout{Blocks: blocks, Clusters: ceilDiv(c.Rows, rows), RowsEach: rows, Share: ceilDiv(c.Units, blocks)}
+			l.Rounds = ceilDiv(l.Owners(), threads)
+			if spreads := m.predict(&l); spreads != nil && (best == nil || l.Micros < c.Micros) {
+				best, c.Layout = spreads, l
+			}
+		}
+	}
+	for i, spread := range best {
+		c.Products()[i].Spread = spread
+	}
+	return best != nil
+}
+
+// largestCluster allows 16 blocks, which is beyond what CUDA promises, only on whole data-centre chips.
+func largestCluster(t kernel.Target) int {
+	switch {
+	case t.Arch < 90:
+		return 1
+	case t.Processors >= 114 && t.SharedBytes >= kernel.Hopper.SharedBytes:
+		return 16
+	}
+	return min(8, max(t.Processors/4, min(2, t.Processors)))
+}
+
+// model holds what all the layouts of a cell have in common. Its counts are for one unit.
+type model struct {
+	*Cell
+	target  kernel.Target
+	rounded bool // products may run at tf32
+
+	instructions int
+	registers    int // that stay in use during a product
+	streamBytes  int
+	weightBytes  int
+}
+
+func (m *model) measure() {
+	fixed, streams := m.Inputs()
+	words := func(d ir.DType) int { return ceilDiv(d.Size(), 4) }
+	passing := 0
+	for _, v := range streams {
+		m.streamBytes += Ahead * v.DType.Size()
+	}
+	for _, v := range fixed {
+		m.registers += words(v.DType)
+	}
+	for _, p := range m.Private {
+		if p.Carried {
+			m.registers += p.Slots / 2 * words(p.DType)
+		}
+	}
+	for _, phase := range m.Body {
+		for _, v := range kernel.Order(phase.Roots()...) {
+			m.instructions += v.Cost()
+		}
+		for _, store := range phase.Stores {
+			if !m.Keeps(store.Buffer) {
+				m.instructions, passing = m.instructions+3, passing+words(store.Buffer.DType)
+			}
+		}
+		if p := phase.Product; p != nil {
+			m.weightBytes += p.bytes()
+		}
+	}
+	m.registers += min(passing, 4) + 3
+}
+
+// bytes returns the size of the weights between two units.
+func (p *Product) bytes() int { return len(p.Operands) * p.Results * p.DType.Size() }
+
+// predict sets the layout's time and returns how it spreads each product, or nil if it does not fit.
+func (m *model) predict(l *Layout) (spreads []Spread) {
+	const ownRegisters = 24 // for addresses and counters
+	registers, room := 255-ownRegisters-l.Rounds*m.registers, m.target.SharedBytes-l.Owners()*m.streamBytes-16*mostSlots
+	cycles := float64(m.instructions) * max(1.5, float64(ceilDiv(l.Owners(), 128)))
+	code := m.instructions * l.Rounds
+	for _, p := range m.Products() {
+		spread, taken := m.spread(p, *l, registers*p.bytes()/m.weightBytes)
+		if room -= spread.SharedBytes; spread.Runs == 0 || room < 0 {
+			return nil
+		}
+		spreads, cycles, code = append(spreads, spread), cycles+taken, code+4*spread.RowsAtOnce*spread.Runs*spread.Cols
+	}
+	for l.Unroll = Ahead; l.Unroll > 1 && l.Unroll*code > mostCode; {
+		l.Unroll /= 2
+	}
+	loading := float64(m.weightBytes*m.Units*l.Share) / 32
+	l.Micros = float64(ceilDiv(l.Clusters, clustersAtOnce(m.target, l.Blocks))) * (cycles*float64(m.Iterations) + loading) / cyclesPerMicro
+	return spreads
+}
+
+// clustersAtOnce allows for a cluster's multiprocessors being in one group. Groups have about 16, and some chips have a short one.
+func clustersAtOnce(t kernel.Target, blocks int) int {
+	if blocks <= 2 {
+		return t.Processors / blocks
+	}
+	usable := t.Processors * 10 / 11
+	return usable/16*(16/blocks) + usable%16/blocks
+}
+
+// spread returns the fastest way to hold a product's weights in so many registers, and its cycles.
+func (m *model) spread(p *Product, l Layout, registers int) (best Spread, cycles float64) {
+	size, gathers := p.DType.Size(), len(p.Operands) <= p.Results
+	wide, depth, columns, parts := 16/size, len(p.Operands)*l.Share, p.Results*l.Share, 1
+	if gathers {
+		depth *= l.Blocks
+	} else {
+		columns, parts = columns*l.Blocks, l.Blocks
+	}
+	exchange := 2.0 * barrierCycles
+	if l.Blocks > 1 {
+		exchange = float64(barrierCycles + sendCycles + l.Blocks*blockCycles + l.Blocks*l.Owners()*min(len(p.Operands), p.Results)*size/sentPerCycle)
+	}
+	least := math.Inf(1)
+	consider := func(s Spread, reserved int) {
+		s.Gathers, s.Runs = gathers, ceilDiv(depth, s.Slices*wide)
+		s.InRegisters = min(s.Runs, (registers-reserved)/(4*s.Cols))
+		rows := ceilDiv(l.RowsEach, s.RowsAtOnce) * s.RowsAtOnce
+		s.SharedBytes = 16 + (s.Runs-s.InRegisters)*s.Cols*threads*16 + 2*rows*(s.Runs*s.Slices+4)*16 + ceilDiv(2*parts*p.Results*l.Owners()*size, 16)*16
+		if busy, idle := s.cycles(l.RowsEach, size); s.InRegisters > 0 && s.Cols <= 16 && busy+idle < least {
+			least, best = busy+idle, s
+		}
+	}
+	for slices := 1; slices <= 32; slices *= 2 {
+		cols := ceilDiv(columns, threads/slices)
+		halvings := min(bits.Len(uint(slices))-1, bits.TrailingZeros(uint(cols)))
+		for rows := 1; rows <= min(l.RowsEach, 8); rows++ {
+			consider(Spread{Slices: slices, Cols: cols, Halvings: halvings, RowsAtOnce: rows}, rows*(cols*size/4+4)+8)
+		}
+	}
+	if cols := 2 * ceilDiv(columns, 16*warps); m.rounded && p.DType == ir.F32 {
+		consider(Spread{Tensor: true, Slices: 4, Cols: cols, RowsAtOnce: 8}, 4*cols+16)
+	}
+	return best, least + exchange
+}
+
+// cycles predicts the product of so many rows. Two warps share a scheduler, and all share the path to shared memory.
+func (s Spread) cycles(rows, size int) (busy, idle float64) {
+	levels, kept := bits.Len(uint(s.Slices))-1, s.Cols>>s.Halvings
+	shuffles, far := s.Cols-kept+(levels-s.Halvings)*kept, (s.Runs-s.InRegisters)*s.Cols
+	issue := 2 * (s.RowsAtOnce*(s.Runs*(4*s.Cols+1)+2*shuffles+3*kept) + far)
+	memory := warps * (s.RowsAtOnce*(3*s.Runs+shuffles+kept) + 4*far)
+	latency := 40 + levels*shuffleCycles
+	if s.Tensor {
+		issue, memory, latency = 2*s.Cols*(s.Runs*tensorCycles+6), warps*4*(s.Runs+far+s.Cols), 100
+	} else if size == 8 {
+		latency += levels * shuffleCycles
+	}
+	passes := float64(ceilDiv(rows, s.RowsAtOnce))
+	return passes * (float64(max(issue, memory)) + 0.3*float64(min(issue, memory))), passes * float64(latency)
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
