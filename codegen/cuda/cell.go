@@ -36,7 +36,7 @@ func (e *emitter) cell(t *kernel.Task) footprint {
 	}
 	w.declareState()
 	w.phases(w.Before)
-	e.line(map[bool]string{false: "__syncthreads();", true: "sync_cluster();"}[w.Blocks > 1])
+	e.line("%s();", map[bool]string{false: "__syncthreads", true: "sync_cluster"}[w.Blocks > 1])
 	e.line("await_copies<%d>();", cell.Ahead-2)
 
 	e.loop(e.index, kernel.Time, w.Iterations, w.Unroll)

@@ -125,11 +125,11 @@ func (e *emitter) residentProduct(l *rowLayout, r residence) {
 func (e *emitter) operandRun(r residence, side int, weights, into string) {
 	depth, line := r.Reduced.Len(), index.Var(lineVars[side], r.Extent(r.axes[side]))
 	run, reach := fmt.Sprintf("run * %d + %s.slice()", r.slices, weights), r.runs*r.slices
-	width, part, position, target := r.wide, "", run, currentLane(r.wide)
+	width, position, target := r.wide, run, currentLane(r.wide)
 	if depth%r.wide != 0 {
-		width, part, reach = 1, "part", reach*r.wide
+		width, reach = 1, reach*r.wide
 		position, target = fmt.Sprintf("(%s) * %d + part", run, r.wide), "[part]"
-		e.loop("int", part, r.wide, r.wide)
+		e.loop("int", "part", r.wide, r.wide)
 		defer e.close()
 	}
 	e.line("const %s k = %s;", e.index, clamped(position, reach, depth/width))

@@ -95,9 +95,9 @@ func TestCellsAreRightAndPersistent(t *testing.T) {
 		host config
 	}{
 		"cluster":      {cellCase{kind: "lstm", batch: 2, steps: 11, width: 128, dtype: ir.F32}, hopper},
-		"ragged":       {cellCase{kind: "gru", batch: 3, steps: 12, width: 101, lengths: true, dtype: ir.F32}, small},
-		"one_block":    {cellCase{kind: "lstm", batch: 29, steps: 25, width: 20, reverse: true, dtype: ir.F32}, small},
-		"two_products": {cellCase{kind: "own", batch: 1, steps: 13, width: 96, reverse: true, dtype: ir.F64}, hopper},
+		"ragged":       {cellCase{kind: "gru", batch: 3, steps: 30, width: 101, lengths: true, dtype: ir.F32}, small},
+		"one_block":    {cellCase{kind: "lstm", batch: 5, steps: 41, width: 20, reverse: true, dtype: ir.F32}, small},
+		"two_products": {cellCase{kind: "own", batch: 1, steps: 35, width: 96, reverse: true, dtype: ir.F64}, hopper},
 		"tensor_cores": {cellCase{kind: "lstm", batch: 7, steps: 8, width: 120, dtype: ir.F32, precision: kernel.TF32}, small},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -117,7 +117,7 @@ func TestCellsAreRightAndPersistent(t *testing.T) {
 func TestRandomCells(t *testing.T) {
 	trials(t, 3, func(t *testing.T, r trial) {
 		random := r.random()
-		c := cellCase{kind: pick(random, "lstm", "gru", "own"), steps: 16 + random.IntN(12), width: 7 + extent(random, r.size(150, 520)),
+		c := cellCase{kind: pick(random, "lstm", "gru", "own"), steps: 30 + random.IntN(12), width: 7 + extent(random, r.size(150, 520)),
 			lengths: random.IntN(3) == 0, reverse: random.IntN(3) == 0,
 			dtype: pick(random, ir.F32, ir.F32, ir.F32, ir.F32, ir.F64, ir.BF16), precision: pick(random, kernel.Strict, kernel.TF32)}
 		c.batch = extent(random, min(300, max(1, r.size(1<<15, 1<<21)/(c.width*c.width))))
