@@ -13,7 +13,7 @@ type writer struct {
 
 func (w *writer) line(format string, args ...any) {
 	w.WriteString(strings.Repeat("  ", w.depth))
-	fmt.Fprintf(w, format, args...)
+	_, _ = fmt.Fprintf(w, format, args...)
 	w.WriteByte('\n')
 }
 
