@@ -166,7 +166,7 @@ void release(State state) {
 
 void start_block() {
   memset(space->shared, 0xff, launch->shared_bytes);
-  space->drew_last_ticket = false, space->votes = space->inbox_count = 0;
+  space->drew_last_ticket = false, space->votes = space->inbox_count = 0, space->syncs = ++syncs;
   for (thread = 0; thread < launch->threads; thread++) {
     memset(&me(), 0, sizeof(Thread));
     prepare(me(), space->stacks[thread], run_thread);
