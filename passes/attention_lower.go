@@ -10,7 +10,8 @@ import (
 // sweep is the sums of a region that one task computes, from scores of its own.
 type sweep struct {
 	*region
-	own []*ir.Node
+	own       []*ir.Node
+	crosswise bool // as in kernel.Attention
 }
 
 // claimAttention takes the pairs of each attention out of storage, and deals its sums to sweeps.
@@ -34,6 +35,13 @@ func (s *scope) claimAttention() {
 			}
 			s.sweeps[sum], w.own = w, append(w.own, sum)
 		}
+		for _, sum := range r.sums[1:] {
+			at := slices.IndexFunc(r.sums, func(other *ir.Node) bool { return s.sweeps[other].canCross(s.sweeps[sum], s.Target) })
+			if at >= 0 {
+				w := s.sweeps[r.sums[at]]
+				s.sweeps[sum], w.own, w.crosswise = w, append(w.own, sum), true
+			}
+		}
 	}
 }
 
@@ -44,12 +52,32 @@ func (w *sweep) canTake(sum *ir.Node) bool {
 	if len(w.own) > 1 || first == w.mix || w.transposed(first) != w.transposed(sum) || w.features(first)+w.features(sum) > 256 {
 		return false
 	}
-	scores := (&sweep{w.region, []*ir.Node{first, sum}}).ownScores()
-	sharesPanel := func(sum *ir.Node) bool {
-		return slices.ContainsFunc(scores, func(score *ir.Node) bool { return slices.Contains(score.Args, sum.Args[1-w.pairSide(sum)]) })
-	}
-	return len(scores) <= 2 && sharesPanel(first) && sharesPanel(sum) && w.canWait(first, sum.ID)
+	return w.canShare(sum)
 }
+
+// canCross reports whether w, which keeps sources, should also do a sweep that keeps targets.
+// That spares computing the pairs twice, but one block must then have all the sources of a head.
+func (w *sweep) canCross(other *sweep, target kernel.Target) bool {
+	batch, _, sources := w.sizes()
+	sum := other.own[0]
+	narrow := func(sum *ir.Node) bool { return 2*16*ceilDiv(w.features(sum), 16) <= target.MostAttentionFeatures() }
+	return !w.crosswise && len(w.own) == 2 && w.transposed(w.own[0]) && len(other.own) == 1 && !w.transposed(sum) &&
+		sources <= kernel.MostBlockSources && 2*batch >= target.Processors && narrow(w.own[0]) && narrow(w.own[1]) && narrow(sum) && w.canShare(sum)
+}
+
+// canShare reports whether one task with no further panel can compute w's sums and another.
+func (w *sweep) canShare(sum *ir.Node) bool {
+	joint := &sweep{region: w.region, own: append(slices.Clone(w.own), sum)}
+	scores := joint.ownScores()
+	return len(scores) <= 2 && !slices.ContainsFunc(joint.own, func(sum *ir.Node) bool {
+		hasPanel := slices.ContainsFunc(scores, func(score *ir.Node) bool { return slices.Contains(score.Args, sum.Args[1-w.pairSide(sum)]) })
+		return !hasPanel || !w.canWait(sum, joint.last().ID)
+	})
+}
+
+func byID(a, b *ir.Node) int { return a.ID - b.ID }
+
+func (w *sweep) last() *ir.Node { return slices.MaxFunc(w.own, byID) }
 
 // canWait reports whether only views use n up to the node with the given ID.
 func (w *sweep) canWait(n *ir.Node, until int) bool {
@@ -69,11 +97,11 @@ func (w *sweep) ownScores() []*ir.Node {
 // lowerSweep makes the task of a sweep once its last sum is reached.
 func (s *scope) lowerSweep(n *ir.Node) {
 	w := s.sweeps[n]
-	if s.bufferFor(n); n != w.own[len(w.own)-1] {
+	if s.bufferFor(n); n != w.last() {
 		return
 	}
 	scores := w.ownScores()
-	a := &kernel.Attention{Scores: len(scores), Transposed: w.transposed(n), Forward: n == w.mix, ClearsNaN: w.clearsNaN && n == w.mix}
+	a := &kernel.Attention{Scores: len(scores), Transposed: w.transposed(w.own[0]), Crosswise: w.crosswise, Forward: n == w.mix, ClearsNaN: w.clearsNaN && n == w.mix}
 	a.Batch, a.Targets, a.Sources = w.sizes()
 	a.Ahead, a.Causal = w.horizon(w.logits)
 	var stages []*kernel.Stage

@@ -96,7 +96,7 @@ func (r *region) enclose() (reason string) {
 			}
 		}
 	}
-	slices.SortFunc(r.sums, func(a, b *ir.Node) int { return a.ID - b.ID })
+	slices.SortFunc(r.sums, byID)
 	for _, n := range []*ir.Node{r.peak, total, r.share, r.softmax.Args[1], r.softmax.Args[0].Args[0].Args[1]} {
 		if len(r.users[n.ID]) != 1 {
 			return "the maximum or the sum of its softmax has another use"
@@ -195,7 +195,7 @@ func comparesPositions(n *ir.Node) (ahead int, ok bool) {
 func (r *region) vanishing() map[*ir.Node]bool {
 	marked := map[*ir.Node]bool{}
 	zero := func(n *ir.Node) bool { return marked[n] || is(n, 0) }
-	for _, n := range slices.SortedFunc(slices.Values(r.pairs), func(a, b *ir.Node) int { return a.ID - b.ID }) {
+	for _, n := range slices.SortedFunc(slices.Values(r.pairs), byID) {
 		switch n.Op {
 		case ir.OpMul:
 			marked[n] = n == r.softmax || slices.ContainsFunc(n.Args, zero)

@@ -45,6 +45,7 @@ var pipeline = []struct {
 	{"commit", commitState},
 	{"rows", fuseRows},
 	{"schedule", schedule},
+	{"prefetch", prefetchWeights},
 	{"memory", planMemory},
 }
 

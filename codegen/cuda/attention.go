@@ -41,8 +41,12 @@ func (e *emitter) attention(t *kernel.Task) footprint {
 	p := &w.problem
 	p.batch, p.rows, p.cols, p.rowBytes, p.colBytes = w.Batch, w.rowPanels.lines, w.colPanels.lines, w.rowPanels.bytes, w.colPanels.bytes
 	p.scores, p.masks, p.leastGroups = len(w.scores), len(w.masks), 4/w.rowPanels.dtype.Size()
-	for _, panel := range w.mixed {
-		p.sums = append(p.sums, panel.padded())
+	for i, panel := range w.mixed {
+		if w.crosses(i) {
+			p.crossingBytes = w.rowPanels.dtype.Size()
+		} else {
+			p.sums = append(p.sums, panel.padded())
+		}
 	}
 	w.sweepTiling = tileSweep(*p, e.plan.Target)
 	if fits := w.blocksPerProcessor(*p, e.plan.Target); e.minBlocks == 0 || fits < e.minBlocks {
@@ -51,6 +55,8 @@ func (e *emitter) attention(t *kernel.Task) footprint {
 	w.write()
 	return footprint{blocks: w.Batch * ceilDiv(p.rows, w.height()), sharedBytes: w.sharedBytes(*p)}
 }
+
+func (w *sweeper) crosses(sum int) bool { return w.Crosswise && sum == len(w.sums)-1 }
 
 // productAt binds the axes of one of the task's products.
 func (w *sweeper) productAt(s *kernel.Stage, row, col, depth index.Expr) map[string]index.Expr {
@@ -88,10 +94,13 @@ func (w *sweeper) findPanels() {
 		}
 		w.factors = append(w.factors, factors)
 	}
-	for _, s := range w.sums {
-		features := s.Extent(s.Product.Cols)
-		at := w.productAt(s, index.Expr{}, index.Var("feature", features), index.Var("line", w.colPanels.lines))
-		w.mixed = append(w.mixed, w.colPanels.add(w.pool.Rewriter(at, nil)(s.Product.B), features))
+	for i, s := range w.sums {
+		features, panels := s.Extent(s.Product.Cols), &w.colPanels
+		if w.crosses(i) {
+			panels = &w.rowPanels
+		}
+		at := w.productAt(s, index.Expr{}, index.Var("feature", features), index.Var("line", panels.lines))
+		w.mixed = append(w.mixed, panels.add(w.pool.Rewriter(at, nil)(s.Product.B), features))
 	}
 }
 
@@ -126,8 +135,12 @@ func (w *sweeper) findWeights() {
 		}
 		return v
 	}
-	for _, s := range w.sums {
-		at := w.productAt(s, index.Var("m", w.rowPanels.lines), index.Expr{}, index.Var("n", w.colPanels.lines))
+	for i, s := range w.sums {
+		kept, summed := index.Var("m", w.rowPanels.lines), index.Var("n", w.colPanels.lines)
+		if w.crosses(i) {
+			kept, summed = summed, kept
+		}
+		at := w.productAt(s, kept, index.Expr{}, summed)
 		w.weights = append(w.weights, w.pool.Rewriter(at, edit)(s.Product.A))
 	}
 }
@@ -165,7 +178,7 @@ func (w *sweeper) write() {
 	if w.Forward {
 		w.finishSoftmax()
 	}
-	for i := range w.sums {
+	for i := range p.sums {
 		w.storeSum(i)
 	}
 }
@@ -206,9 +219,9 @@ func (w *sweeper) useSlab() {
 			w.rowPanels.pointer(f[0], "shared_memory()", w.height(), "warp_row"), w.colPanels.pointer(f[1], "panels", w.slab(), "warp_col"))
 	}
 	if len(w.masks) > 0 {
-		bit := fmt.Sprintf("mask[(warp_row + slot_row(slot)) * %d + warp_col / 8 + slot / 4] & 1 << slot_col(slot %% 4)", w.slab()/8)
+		bit := fmt.Sprintf("mask[(warp_row + Warp::row(slot)) * %d + warp_col / 8 + slot / 4] & 1 << Warp::col(slot %% 4)", w.slab()/8)
 		if w.Transposed {
-			bit = fmt.Sprintf("mask[(warp_col + slot_col(slot)) * %d + warp_row / 8 + slot / 2 %% 2] & 1 << slot_row(0)", w.height()/8)
+			bit = fmt.Sprintf("mask[(warp_col + Warp::col(slot)) * %d + warp_row / 8 + slot / 2 %% 2] & 1 << Warp::row(0)", w.height()/8)
 		}
 		w.line("const auto kept = [&](int slot) { return (%s) != 0; };", bit)
 	}
@@ -237,8 +250,15 @@ func (w *sweeper) useSlab() {
 			w.line("weights%d[slot / 4][slot %% 4] = %s;", i, zeroUnless(inside, name))
 		}
 	})
-	for i, panel := range w.mixed {
-		w.line("Warp::mix(sums%d, weights%[1]d, %s);", i, w.colPanels.pointer(panel, "panels", w.slab(), "warp_col"))
+	if w.Crosswise {
+		w.line("%s* const crossing = (%[1]s*)(shared_memory() + %d);", storageType(w.rowPanels.dtype), w.crossingAt(w.problem))
+		w.line("Warp::hand_over<%d>(crossing + warp_row * (%[1]d + Warp::padding) + warp_col, weights%d);", w.slab(), len(w.sums)-1)
+	}
+	for i := range w.problem.sums {
+		w.line("Warp::mix(sums%d, weights%[1]d, %s);", i, w.colPanels.pointer(w.mixed[i], "panels", w.slab(), "warp_col"))
+	}
+	if w.Crosswise {
+		w.crosswiseSum(w.sums[len(w.sums)-1], w.mixed[len(w.sums)-1])
 	}
 }
 
@@ -255,51 +275,13 @@ func (w *sweeper) eachSlot(values []*kernel.Value, use func(names []string, insi
 	if width == 2 {
 		slot = "(item * 2 + lane)"
 	}
-	col, reach := fmt.Sprintf("(first_n + warp_col + slot_col(item * %d)) / %[1]d", width), roundUp(p.cols, w.slab())/width
+	col, reach := fmt.Sprintf("(first_n + warp_col + Warp::col(item * %d)) / %[1]d", width), roundUp(p.cols, w.slab())/width
 	w.loop("int", "item", items, items)
 	w.line("const %s m = %s, n = %s;", w.index,
-		clamped(fmt.Sprintf("first_m + warp_row + slot_row(item * %d)", width), roundUp(p.rows, w.height()), p.rows), clamped(col, reach, p.cols/width))
+		clamped(fmt.Sprintf("first_m + warp_row + Warp::row(item * %d)", width), roundUp(p.rows, w.height()), p.rows), clamped(col, reach, p.cols/width))
 	w.evaluate(roots, evaluation{width: width, reduced: func(i int) string { return strings.ReplaceAll(w.held[i], "slot", slot) }}, func(names []string) {
 		w.line("const int slot = %s;", slot)
 		use(names, below(col, reach, p.cols/width))
 	})
-	w.close()
-}
-
-func (w *sweeper) finishSoftmax() {
-	w.line("softmax.finish<%d, %t>(sums0);", w.slices(), w.ClearsNaN)
-	for i, b := range []*kernel.Buffer{w.Peak, w.Share} {
-		if b.Storage == kernel.OnChip {
-			continue
-		}
-		w.loop("int", "row", 2, 2)
-		w.line("const %s m = first_m + warp_row + slot_row(row * 2);", w.index)
-		w.line("if (warp_col == 0 && threadIdx.x %% 4 == 0 && m < %d) %s[batch * %[1]d + m] = %[3]s;",
-			w.Targets, w.emitter.buffers[b], [2]string{"softmax.peak[row]", "1 / softmax.total[row]"}[i])
-		w.close()
-	}
-}
-
-// storeSum passes a sum through shared memory, where its slices meet, and runs its epilogue.
-func (w *sweeper) storeSum(i int) {
-	s, features, stride := w.sums[i], w.mixed[i].features, spillStride(w.mixed[i].padded())
-	storesFor := func(width int) []kernel.Store {
-		return w.storesAt(s, w.productAt(s, index.Var("m", w.problem.rows), vectorAt("k", features/width, width), index.Expr{}))
-	}
-	width := widestVector(naturalWidth(s.Outer(), s.Stores), func(width int) bool { return features%width == 0 && allVectorStores(storesFor(width), width) })
-	vectors := features / width
-	rounds := ceilDiv(w.height()*vectors, threads)
-	if i > 0 {
-		w.line("__syncthreads();")
-	}
-	w.line("spill_sums<Warp>((float*)shared_memory() + threadIdx.x / 32 * %d, sums%d);", 16*stride, i)
-	w.line("__syncthreads();")
-	w.loop("int", "pass", rounds, 4)
-	w.line("const int item = %s, row = item / %d;", nthItem("pass", rounds), vectors)
-	w.line("const %s m = first_m + row, k = item %% %d;", w.index, vectors)
-	w.open("if (%s)", orTrue(allOf(below("item", rounds*threads, w.height()*vectors), below("m", roundUp(w.problem.rows, w.height()), w.problem.rows))))
-	w.line("const auto sum = gather_sums<%d, %d, %d>((float*)shared_memory() + row * %d + k * %[1]d);", width, w.slices(), w.height()*stride, stride)
-	w.storePoints(points{stores: storesFor(width), width: width, rounds: 1, reduced: func(int) string { return "sum" + currentLane(width) }})
-	w.close()
 	w.close()
 }

@@ -56,7 +56,7 @@ func (e *emitter) fetchLines(ps *linePanels, memory, first string, count int) (a
 		rounds := ceilDiv(count*vectors, threads)
 		e.loop("int", "round", rounds, 8)
 		e.line("const int item = %s;", nthItem("round", rounds))
-		e.open("if (%s)", orTrue(below("item", rounds*threads, count*vectors)))
+		e.open("%s", when(below("item", rounds*threads, count*vectors)))
 		line, step := fmt.Sprintf("%s + item / %d", first, vectors), fmt.Sprintf("item %% %d", vectors)
 		reach := roundUp(ps.lines, count)
 		e.line("const %s line = %s, k = %s;", e.index, clamped(line, reach, ps.lines), clamped(step, vectors, p.features/width))

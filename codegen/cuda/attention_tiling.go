@@ -13,6 +13,7 @@ type sweepProblem struct {
 	scores, masks      int
 	sums               []int // the padded features of each
 	leastGroups        int
+	crossingBytes      int // of one weight, if a sum is crosswise
 }
 
 // sweepTiling gives each warp 16 rows, and `groups` groups of 8 columns in each slab.
@@ -33,8 +34,13 @@ func (t sweepTiling) slabBytes(p sweepProblem) int {
 	return t.slab()*p.colBytes + p.masks*t.maskBytes()
 }
 
+// crossingAt is where the weights of a crosswise sum lie, after the panels.
+func (t sweepTiling) crossingAt(p sweepProblem) int {
+	return t.height()*p.rowBytes + t.buffers*t.slabBytes(p)
+}
+
 func (t sweepTiling) sharedBytes(p sweepProblem) int {
-	bytes := t.height()*p.rowBytes + t.buffers*t.slabBytes(p)
+	bytes := t.crossingAt(p) + t.height()*(t.slab()+8)*p.crossingBytes
 	for _, features := range p.sums {
 		bytes = max(bytes, 16*warps*spillStride(features)*4)
 	}
@@ -70,12 +76,15 @@ func (t sweepTiling) time(p sweepProblem, target kernel.Target) float64 {
 
 // tileSweep picks the tiling that is predicted to be fastest. If none fits, the launch is refused for its shared memory.
 func tileSweep(p sweepProblem, target kernel.Target) sweepTiling {
-	best, least := sweepTiling{rowWarps: 2, groups: p.leastGroups, buffers: 1}, math.Inf(1)
+	best, least := sweepTiling{rowWarps: warps, groups: 2, buffers: 1}, math.Inf(1)
 	for rowWarps := warps; rowWarps > 0; rowWarps /= 2 {
 		for groups := 8; groups >= p.leastGroups; groups /= 2 {
 			for buffers := 2; buffers > 0; buffers-- {
 				t := sweepTiling{rowWarps, groups, buffers}
 				if t.sharedBytes(p) > target.SharedBytes || t.registers(p) > 176 || buffers == 2 && t.slab() >= p.cols {
+					continue
+				}
+				if p.crossingBytes > 0 && (t.height() < p.rows || t.slab() < 16) {
 					continue
 				}
 				if time := t.time(p, target); time < least {

@@ -49,6 +49,9 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 	params := e.declareBuffers(k, &f)
 	e.crowded = slices.ContainsFunc(k.Tasks, isTiled)
 
+	for _, b := range k.Prefetch {
+		e.line("prefetch<%d>(%s);", b.Bytes(), e.buffers[b])
+	}
 	e.line("await_earlier_launches();")
 	arms := len(k.Tasks)
 	for i, task := range k.Tasks {
@@ -107,6 +110,9 @@ func (e *emitter) declareBuffers(k *kernel.Kernel, f *Function) (params []string
 		for _, a := range s.Accesses() {
 			note(a.Buffer, a.Writes)
 		}
+	}
+	for _, b := range k.Prefetch {
+		note(b, false)
 	}
 	if k.Tickets != nil {
 		note(k.Tickets, true)

@@ -49,6 +49,7 @@ var headers = []struct {
 }{
 	{"hardware.cuh", []string{Entry}},
 	{"scalar.cuh", []string{Entry}},
+	{"prefetch.cuh", []string{"prefetch<"}},
 	{"random.cuh", []string{"stream("}},
 	{"reduce.cuh", []string{"reduce_team<"}},
 	{"resident.cuh", []string{"ResidentWeights<"}},

@@ -113,10 +113,6 @@ func TestRandomAttention(t *testing.T) {
 		want := evaluate(t, g, a.given, 2)
 		delete(want, ir.LossOutput)
 		rounding := map[ir.DType]float64{ir.F32: [...]float64{2e-5, 1e-2, 6e-2}[precision], ir.F16: 2e-2, ir.BF16: 1e-1}[a.dtype]
-		bounds := map[string]float64{}
-		for name, w := range want {
-			bounds[name] = rounding * max(1, distance(w, ir.NewTensor(w.DType, w.Shape...)))
-		}
 		configs := slices.DeleteFunc(r.configs(), func(c config) bool { return c.noFuse || c.name == "cpu-small-cache" })
 		if !slices.ContainsFunc(configs, config.isHost) && !r.large {
 			configs = append(configs, onHost[2])
@@ -127,7 +123,7 @@ func TestRandomAttention(t *testing.T) {
 			}
 			got := d.startAt(precision, g, a.given).run(2)
 			delete(got, ir.LossOutput)
-			compare(d.T, got, want, func(name string, _ float64) float64 { return bounds[name] })
+			compare(d.T, got, want, scaledBounds(want, rounding))
 		})
 	})
 }
@@ -164,4 +160,46 @@ func TestAttentionWithNothingVisible(t *testing.T) {
 			compare(d.T, d.start(g, given).run(1), tensors{"y": want}, within(1e-6))
 		})
 	}
+}
+
+// With a head for every processor and few sources, one task computes all three gradients.
+func TestShortSelfAttention(t *testing.T) {
+	t.Parallel()
+	for precision, c := range map[kernel.Precision]struct {
+		length, features int
+		tolerance        float64
+	}{kernel.Strict: {37, 20, 1e-5}, kernel.TF32: {50, 32, 5e-3}, kernel.BF16: {72, 16, 3e-2}} {
+		t.Run(precision.String(), func(t *testing.T) {
+			t.Parallel()
+			const heads = 2
+			r, shape := rand.New(rand.NewPCG(1, 2)), ir.Shape{1, c.length, heads * c.features}
+			if hasGPU() {
+				shape[0] = 80
+			}
+			given := tensors{"x": filled(ir.F32, shape, func(int) float64 { return 2 * r.NormFloat64() })}
+			g := gradients(t, build(t, func(b *ir.Builder) {
+				y := nn.SelfAttention(b.Named("layer"), b.Input("x", ir.F32, shape...), heads, 0.3, precision == kernel.TF32)
+				b.Output(ir.LossOutput, nn.Sum(b, b.Mul(y, y), false))
+			}))
+			want := evaluate(t, g, given, 2)
+			on(t, []config{onHost[2], onGPU[0]}, func(d device) {
+				if d.config.isHost() && hasGPU() {
+					d.Skip("the batch that fills a GPU is too slow on the host")
+				}
+				if count := countAttentionTasks(d.compile(g, precision)); count != 2 {
+					d.Errorf("attention has %d tasks, want 2", count)
+				}
+				compare(d.T, d.startAt(precision, g, given).run(2), want, scaledBounds(want, c.tolerance))
+			})
+		})
+	}
+}
+
+// scaledBounds allows each tensor an error in proportion to its largest element.
+func scaledBounds(want tensors, share float64) tolerance {
+	bounds := map[string]float64{}
+	for name, w := range want {
+		bounds[name] = share * max(1, distance(w, ir.NewTensor(w.DType, w.Shape...)))
+	}
+	return func(name string, _ float64) float64 { return bounds[name] }
 }

@@ -13,6 +13,7 @@ type Attention struct {
 	Batch, Targets, Sources int
 	Scores                  int
 	Transposed              bool
+	Crosswise               bool // Transposed, with at most MostBlockSources: the last product sums over sources even so
 
 	// A softmax is exp(logit - Peak) * Share. Both are dense over [Batch, Targets].
 	Peak, Share *Buffer
@@ -23,6 +24,9 @@ type Attention struct {
 	Causal bool
 	Ahead  int
 }
+
+// MostBlockSources is how many sources one block can keep.
+const MostBlockSources = 128
 
 // Split sorts the stages of an attention task by their part.
 func (a *Attention) Split(stages []*Stage) (scores, softmax, sums []*Stage) {

@@ -100,10 +100,11 @@ type Launch struct {
 // Kernel is what one launch runs.
 type Kernel struct {
 	Name       string
-	Tasks      []*Task // independent of each other
-	Tail       *Task   // small, and run by one block after all of Tasks; may be nil
-	Tickets    *Buffer // with a Tail: a Zeroed U32 that counts finished blocks and is left at zero
-	Iterations int     // if not 0, the kernel is part of a loop's body and Time comes from the launch
+	Tasks      []*Task   // independent of each other
+	Tail       *Task     // small, and run by one block after all of Tasks; may be nil
+	Tickets    *Buffer   // with a Tail: a Zeroed U32 that counts finished blocks and is left at zero
+	Prefetch   []*Buffer // weights of later kernels, which it brings into the cache
+	Iterations int       // if not 0, the kernel is part of a loop's body and Time comes from the launch
 }
 
 // Task is a sequence of steps that splits into Rows independent parts. Every buffer

@@ -3,8 +3,22 @@
 // tensor core's results, so that the scores become an operand of the sums without leaving the registers.
 // A panel holds one line of features for each row or column.
 
-INLINE int slot_row(int slot) { return threadIdx.x % 32 / 4 + slot / 2 % 2 * 8; }
-INLINE int slot_col(int slot) { return slot / 4 * 8 + threadIdx.x % 4 * 2 + slot % 2; }
+// A thread has four slots in each group: two neighbouring columns of two rows. The four threads of a row lie Apart.
+template <int Apart>
+struct Slots {
+  static constexpr int apart = Apart;
+  static INLINE int row(int slot) { return threadIdx.x % 32 / (4 * Apart) * Apart + threadIdx.x % Apart + slot / 2 % 2 * 8; }
+  static INLINE int col(int slot) { return slot / 4 * 8 + threadIdx.x / Apart % 4 * 2 + slot % 2; }
+
+  static constexpr int padding = 4;
+
+  template <int Slab, int Groups>
+  static INLINE void hand_over(float* to, const float (&weights)[Groups][4]) {
+#pragma unroll
+    for (int slot = 0; slot < Groups * 4; slot += 2)
+      store(to + row(slot) * (Slab + padding) + col(slot), Vec<float, 2>{{weights[slot / 4][slot % 4], weights[slot / 4][slot % 4 + 1]}});
+  }
+};
 
 // Calls fetch(slab, buffer) and then use(slab, buffer) for each slab. With two buffers, one fetch is under way during each use.
 template <int Buffers, bool Async, class Index, class Fetch, class Use>
@@ -34,22 +48,24 @@ INLINE void sweep(Index first, Index end, Fetch fetch, Use use) {
 }
 
 // Each kind of warp has score, which adds rows times columns over Features, and mix, which adds weights times lines.
+// For a sum over the rows, hand_over puts weights in shared memory, Slab to a line, and mix_crosswise adds 16 columns
+// of them times Rows lines of Features.
 
 // Multiplies in full f32. Its sums take four neighbouring features from each 16, so that it reads them in one access.
-struct ScalarWarp {
-  static constexpr int padding = 4;
+// Every such access is shared by lanes 1 or 2 apart, which doubles the rate of shared memory.
+struct ScalarWarp : Slots<2> {
   static INLINE float power(float x) { return exp(x); }
-  static INLINE int feature(int slot) { return slot / 8 * 16 + threadIdx.x % 4 * 4 + slot / 4 % 2 * 2; }
+  static INLINE int feature(int slot) { return slot / 8 * 16 + col(0) * 2 + slot / 4 % 2 * 2 + slot % 2; }
 
   template <int Features, int Groups>
   static INLINE void score(float (&scores)[Groups][4], const float* rows, const float* cols) {
     constexpr int Stride = Features + padding;
 #pragma unroll 4
     for (int k = 0; k < Features; k += 4) {
-      const Vec<float, 4> a[2] = {load<4>(rows + slot_row(0) * Stride + k), load<4>(rows + slot_row(2) * Stride + k)};
+      const Vec<float, 4> a[2] = {load<4>(rows + row(0) * Stride + k), load<4>(rows + row(2) * Stride + k)};
 #pragma unroll
       for (int j = 0; j < Groups * 2; j++) {
-        const Vec<float, 4> b = load<4>(cols + slot_col(j / 2 * 4 + j % 2) * Stride + k);
+        const Vec<float, 4> b = load<4>(cols + col(j / 2 * 4 + j % 2) * Stride + k);
 #pragma unroll
         for (int i = 0; i < 8; i++) {
           float& sum = scores[j / 2][i % 2 * 2 + j % 2];
@@ -63,33 +79,45 @@ struct ScalarWarp {
   static INLINE void mix(float (&sums)[Wide][4], const float (&weights)[Groups][4], const float* lines) {
 #pragma unroll 1
     for (int holder = 0; holder < 4; holder++) {
+      const int from = (threadIdx.x & 25) + holder * apart;
 #pragma unroll
       for (int j = 0; j < Groups * 2; j++) {
-        const float w[2] = {__shfl_sync(~0u, weights[j / 2][j % 2], holder, 4), __shfl_sync(~0u, weights[j / 2][j % 2 + 2], holder, 4)};
+        const float w[2] = {__shfl_sync(~0u, weights[j / 2][j % 2], from), __shfl_sync(~0u, weights[j / 2][j % 2 + 2], from)};
+        add_line(sums, w, lines + (j / 2 * 8 + holder * 2 + j % 2) * (Wide * 8 + padding));
+      }
+    }
+  }
+
+  template <int Rows, int Slab, int Features, int Wide>
+  static INLINE void mix_crosswise(float (&sums)[Wide][4], const float* weights, const float* lines) {
+#pragma unroll 16
+    for (int k = 0; k < Rows; k++)
+      add_line(sums, {weights[k * (Slab + padding) + row(0)], weights[k * (Slab + padding) + row(2)]}, lines + k * (Features + padding));
+  }
+
+  template <int Wide>
+  static INLINE void add_line(float (&sums)[Wide][4], const float (&weights)[2], const float* line) {
 #pragma unroll
-        for (int group = 0; group < Wide; group += 2) {
-          const Vec<float, 4> x = load<4>(lines + (j / 2 * 8 + holder * 2 + j % 2) * (Wide * 8 + padding) + feature(group * 4));
+    for (int group = 0; group < Wide; group += 2) {
+      const Vec<float, 4> x = load<4>(line + feature(group * 4));
 #pragma unroll
-          for (int i = 0; i < 8; i++) {
-            float& sum = sums[group + i / 4][i % 4];
-            sum = multiply_add(w[i / 2 % 2], x[i / 4 * 2 + i % 2], sum);
-          }
-        }
+      for (int i = 0; i < 8; i++) {
+        float& sum = sums[group + i / 4][i % 4];
+        sum = multiply_add(weights[i / 2 % 2], x[i / 4 * 2 + i % 2], sum);
       }
     }
   }
 };
 
 // Multiplies as tf32.
-struct TensorWarp {
-  static constexpr int padding = 4;
+struct TensorWarp : Slots<1> {
   static INLINE float power(float x) { return rough_exp(x); }
-  static INLINE int feature(int slot) { return slot_col(slot); }
+  static INLINE int feature(int slot) { return col(slot); }
 
   template <int Features, int Groups>
   static INLINE void score(float (&scores)[Groups][4], const float* rows, const float* cols) {
     constexpr int Stride = Features + padding;
-    const int corner = slot_row(0) * Stride + threadIdx.x % 4;
+    const int corner = row(0) * Stride + threadIdx.x % 4;
 #pragma unroll
     for (int k = 0; k < Features; k += 8) {
       const auto at = [&](const float* panel, int line, int step) { return round_tf32(panel[corner + line * Stride + k + step]); };
@@ -99,17 +127,28 @@ struct TensorWarp {
     }
   }
 
-  // The order of the summed axis is free, so each thread passes the two columns that it holds.
   template <int Wide, int Groups>
   static INLINE void mix(float (&sums)[Wide][4], const float (&weights)[Groups][4], const float* lines) {
-    constexpr int Stride = Wide * 8 + padding;
 #pragma unroll
-    for (int j = 0; j < Groups; j++) {
-      const float a[4] = {round_tf32(weights[j][0]), round_tf32(weights[j][2]), round_tf32(weights[j][1]), round_tf32(weights[j][3])};
-      const float* const line = lines + slot_col(j * 4) * Stride + slot_row(0);
-#pragma unroll
-      for (int i = 0; i < Wide; i++) multiply_fragments(sums[i], a, {round_tf32(line[i * 8]), round_tf32(line[Stride + i * 8])});
+    for (int j = 0; j < Groups; j++) add_group<Wide * 8 + padding>(sums, weights[j], lines + j * 8 * (Wide * 8 + padding));
+  }
+
+  template <int Rows, int Slab, int Features, int Wide>
+  static INLINE void mix_crosswise(float (&sums)[Wide][4], const float* weights, const float* lines) {
+#pragma unroll 4
+    for (int k = 0; k < Rows; k += 8) {
+      const auto at = [&](int slot) { return weights[(k + col(slot)) * (Slab + padding) + row(slot)]; };
+      add_group<Features + padding>(sums, {at(0), at(1), at(2), at(3)}, lines + k * (Features + padding));
     }
+  }
+
+  // The order of the summed axis is free, so each thread passes the two columns that it holds.
+  template <int Stride, int Wide>
+  static INLINE void add_group(float (&sums)[Wide][4], const float (&weights)[4], const float* lines) {
+    const float a[4] = {round_tf32(weights[0]), round_tf32(weights[2]), round_tf32(weights[1]), round_tf32(weights[3])};
+    lines += col(0) * Stride + row(0);
+#pragma unroll
+    for (int i = 0; i < Wide; i++) multiply_fragments(sums[i], a, {round_tf32(lines[i * 8]), round_tf32(lines[Stride + i * 8])});
   }
 };
 
@@ -138,19 +177,44 @@ struct HalfWarp : TensorWarp {
 
   template <int Wide, int Groups>
   static INLINE void mix(float (&sums)[Wide][4], const float (&weights)[Groups][4], const u16* lines) {
-    constexpr int Stride = Wide * 8 + padding;
-    lines += threadIdx.x % 16 * Stride + (threadIdx.x / 2 & 8);
 #pragma unroll
     for (int j = 0; j < Groups; j += 2) {
-      unsigned a[4], b[4];
+      const unsigned a[4] = {pair(weights, j * 4), pair(weights, j * 4 + 2), pair(weights, j * 4 + 4), pair(weights, j * 4 + 6)};
+      add_groups<Wide * 8 + padding>(sums, a, lines + j * 8 * (Wide * 8 + padding));
+    }
+  }
+
+  template <int Slab, int Groups>
+  static INLINE void hand_over(u16* to, const float (&weights)[Groups][4]) {
 #pragma unroll
-      for (int i = 0; i < 4; i++) a[i] = convert_pair<BF16>(weights[j + i / 2][i % 2 * 2], weights[j + i / 2][i % 2 * 2 + 1]);
+    for (int slot = 0; slot < Groups * 4; slot += 2) *(unsigned*)(to + row(slot) * (Slab + padding) + col(slot)) = pair(weights, slot);
+  }
+
+  template <int Rows, int Slab, int Features, int Wide>
+  static INLINE void mix_crosswise(float (&sums)[Wide][4], const u16* weights, const u16* lines) {
+    weights += (threadIdx.x % 8 + (threadIdx.x / 2 & 8)) * (Slab + padding) + (threadIdx.x & 8);
 #pragma unroll
-      for (int i = 0; i < Wide; i += 2) {
-        load_fragments<true>(b, lines + j * 8 * Stride + i * 8);
-        multiply_pairs<BF16>(sums[i], a, b[0], b[1]);
-        multiply_pairs<BF16>(sums[i + 1], a, b[2], b[3]);
-      }
+    for (int k = 0; k < Rows; k += 16) {
+      unsigned a[4];
+      load_fragments<true>(a, weights + k * (Slab + padding));
+      add_groups<Features + padding>(sums, a, lines + k * (Features + padding));
+    }
+  }
+
+  template <int Groups>
+  static INLINE unsigned pair(const float (&weights)[Groups][4], int slot) {
+    return convert_pair<BF16>(weights[slot / 4][slot % 4], weights[slot / 4][slot % 4 + 1]);
+  }
+
+  template <int Stride, int Wide>
+  static INLINE void add_groups(float (&sums)[Wide][4], const unsigned (&a)[4], const u16* lines) {
+    lines += threadIdx.x % 16 * Stride + (threadIdx.x / 2 & 8);
+#pragma unroll
+    for (int i = 0; i < Wide; i += 2) {
+      unsigned b[4];
+      load_fragments<true>(b, lines + i * 8);
+      multiply_pairs<BF16>(sums[i], a, b[0], b[1]);
+      multiply_pairs<BF16>(sums[i + 1], a, b[2], b[3]);
     }
   }
 };
@@ -160,7 +224,7 @@ template <class Warp, int Wide>
 INLINE void spill_sums(float* to, const float (&sums)[Wide][4]) {
 #pragma unroll
   for (int slot = 0; slot < Wide * 4; slot += 2)
-    store(to + slot_row(slot) * (Wide * 8 + 8) + Warp::feature(slot), Vec<float, 2>{{sums[slot / 4][slot % 4], sums[slot / 4][slot % 4 + 1]}});
+    store(to + Warp::row(slot) * (Wide * 8 + 8) + Warp::feature(slot), Vec<float, 2>{{sums[slot / 4][slot % 4], sums[slot / 4][slot % 4 + 1]}});
 }
 
 // Adds up N neighbouring results from slices that lie Distance apart.
@@ -192,8 +256,8 @@ struct RunningSoftmax {
       float top = peak[row];
 #pragma unroll
       for (int i = 0; i < Groups * 2; i++) top = fmax(top, logits[i / 2][row * 2 + i % 2]);
-      top = fmax(top, __shfl_xor_sync(~0u, top, 1));
-      top = fmax(top, __shfl_xor_sync(~0u, top, 2));
+      top = fmax(top, __shfl_xor_sync(~0u, top, Warp::apart));
+      top = fmax(top, __shfl_xor_sync(~0u, top, 2 * Warp::apart));
       const float base = finite(top), shrink = Warp::power(peak[row] - base);
       peak[row] = top;
       total[row] *= shrink;
@@ -215,16 +279,16 @@ struct RunningSoftmax {
     Vec<float, 2>* const parts = (Vec<float, 2>*)shared_memory();
 #pragma unroll
     for (int row = 0; row < 2; row++) {
-      total[row] += __shfl_xor_sync(~0u, total[row], 1);
-      total[row] += __shfl_xor_sync(~0u, total[row], 2);
-      if (Slices > 1 && threadIdx.x % 4 == 0) parts[threadIdx.x / 32 * 16 + slot_row(row * 2)] = {{peak[row], total[row]}};
+      total[row] += __shfl_xor_sync(~0u, total[row], Warp::apart);
+      total[row] += __shfl_xor_sync(~0u, total[row], 2 * Warp::apart);
+      if (Slices > 1 && Warp::col(0) == 0) parts[threadIdx.x / 32 * 16 + Warp::row(row * 2)] = {{peak[row], total[row]}};
     }
     if (Slices > 1) __syncthreads();
 #pragma unroll
     for (int row = 0; row < 2; row++) {
       float scale = 1;
       if (Slices > 1) {
-        const Vec<float, 2>* const first = parts + threadIdx.x / 32 * 16 % Rows + slot_row(row * 2);
+        const Vec<float, 2>* const first = parts + threadIdx.x / 32 * 16 % Rows + Warp::row(row * 2);
         float top = lowest();
 #pragma unroll
         for (int slice = 0; slice < Slices; slice++) top = fmax(top, first[slice * Rows][0]);

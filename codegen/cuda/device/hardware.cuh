@@ -26,6 +26,11 @@ __device__ __forceinline__ void copy_async(void* to, const void* from, bool want
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from), "n"(Bytes), "r"(wanted ? Bytes : 0) : "memory");
 }
 
+// Asks for a run of global memory to be brought into the L2 cache. Its ends are multiples of 16. Needs sm_90.
+__device__ __forceinline__ void prefetch_run(const void* from, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 // Closes the thread's current group of copies, which may be empty.
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
