@@ -56,7 +56,8 @@ class DistilGpt2(torch.nn.Module):
 
 def build(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
-    net = {"minilm": MiniLm, "resnet18": ResNet18, "distilgpt2": DistilGpt2}[name]().eval().requires_grad_(False)
+    net: torch.nn.Module = {"minilm": MiniLm, "resnet18": ResNet18, "distilgpt2": DistilGpt2}[name]()
+    net.eval().requires_grad_(False)
     for vector in (p for p in net.parameters() if p.dim() == 1):
         vector += 0.05 * torch.randn_like(vector)  # the exporter would drop biases of zero, and share equal ones
     return net

@@ -23,8 +23,8 @@ def markdown(machine: str, rows: list[Row]) -> str:
     versions = sorted({row["version"] for row in rows if row.get("version")})
     failures = [f"- {row['peer']} failed on {MODELS[row['model']]}: {' '.join(row['error'].split())}" for row in rows if "error" in row]
     parts = [
-        f"{', '.join([machine, *versions])}. Times are µs per call. A ratio is torch.compile's time over nnc's, "
-        "and an error is the norm of nnc's difference from ONNX Runtime's output over the norm of that output.",
+        f"{', '.join([machine, *versions])}. Times are µs per call, and a ratio is torch.compile's over nnc's.",
+        "An error is the norm of nnc's difference from ONNX Runtime's output, over the norm of that output.",
         "\n".join(f"| {' | '.join(line)} |" for line in lines),
         "\n".join(dict.fromkeys(failures)),
     ]

@@ -4,6 +4,7 @@ import json
 import unittest
 from pathlib import Path
 
+import pretrained_table
 from catalog import MAIN, WORKLOADS, peers_of
 from table import Row, markdown
 
@@ -37,3 +38,19 @@ class TableTest(unittest.TestCase):
         text = markdown([common | row for row in rows])
         self.assertIn("| `mlp_dropout` | f32 | 1,500 | 130 JAX scan | 100 | 8 | **1.30×** | 1.4×, **missed** |", text)
         self.assertIn("torch-compile failed on `mlp_dropout` at f32: no compiler", text)
+
+
+class PretrainedTableTest(unittest.TestCase):
+    def test_peers_are_matched_by_model_batch_and_precision(self) -> None:
+        rows: list[Row] = [
+            {"peer": "torch-compile", "batch": 1, "precision": "f32", "us": 900},
+            {"peer": "torch-compile", "batch": 32, "precision": "tf32", "us": 7000},
+            {"peer": "torch-compile", "batch": 1, "precision": "tf32", "us": 300},
+            {"peer": "nnc", "batch": 1, "precision": "tf32", "us": 200, "launches": 43, "distance": 0.0004},
+            {"peer": "nnc", "batch": 32, "precision": "f32", "error": "out of\nmemory"},
+            {"peer": "onnxruntime", "batch": 1, "us": 5000},
+        ]
+        text = pretrained_table.markdown("A", [row | {"model": "minilm"} for row in rows])
+        self.assertIn("| all-MiniLM-L6-v2 | 1 | tf32 | 5,000 | 300 | 200 | 43 | **1.50×** | 4e-04 |", text)
+        self.assertIn("| all-MiniLM-L6-v2 | 32 | f32 |  |  | failed |  |  |  |", text)
+        self.assertIn("nnc failed on all-MiniLM-L6-v2: out of memory", text)
