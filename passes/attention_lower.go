@@ -71,18 +71,29 @@ func (w *sweep) canShare(sum *ir.Node) bool {
 	scores := joint.ownScores()
 	return len(scores) <= 2 && !slices.ContainsFunc(joint.own, func(sum *ir.Node) bool {
 		hasPanel := slices.ContainsFunc(scores, func(score *ir.Node) bool { return slices.Contains(score.Args, sum.Args[1-w.pairSide(sum)]) })
-		return !hasPanel || !w.canWait(sum, joint.last().ID)
+		return !hasPanel || !w.canWait(sum, joint.anchor().ID)
 	})
 }
 
 func byID(a, b *ir.Node) int { return a.ID - b.ID }
 
-func (w *sweep) last() *ir.Node { return slices.MaxFunc(w.own, byID) }
+// anchor returns the first sum that comes after all that the sweep reads.
+func (w *sweep) anchor() *ir.Node {
+	ready := 0
+	for queue, i := slices.Clone(w.own), 0; i < len(queue); i++ {
+		if n := queue[i]; i < len(w.own) || w.has(n) {
+			queue = union(queue, n.Args...)
+		} else if !isUniform(n) {
+			ready = max(ready, n.ID)
+		}
+	}
+	return slices.MinFunc(slices.DeleteFunc(slices.Clone(w.own), func(sum *ir.Node) bool { return sum.ID < ready }), byID)
+}
 
-// canWait reports whether only views use n up to the node with the given ID.
+// canWait reports whether no pair uses n, and only views do up to the node with the given ID.
 func (w *sweep) canWait(n *ir.Node, until int) bool {
 	return !slices.ContainsFunc(w.users[n.ID], func(user *ir.Node) bool {
-		return user != nil && user.ID <= until && (user.Op != ir.OpPermute && user.Op != ir.OpReshape || !w.canWait(user, until))
+		return user != nil && (w.has(user) || user.ID <= until && (!isRelabelling(user) || !w.canWait(user, until)))
 	})
 }
 
@@ -94,10 +105,10 @@ func (w *sweep) ownScores() []*ir.Node {
 	return scores
 }
 
-// lowerSweep makes the task of a sweep once its last sum is reached.
+// lowerSweep makes the task of a sweep at its anchor.
 func (s *scope) lowerSweep(n *ir.Node) {
 	w := s.sweeps[n]
-	if s.bufferFor(n); n != w.last() {
+	if s.bufferFor(n); n != w.anchor() {
 		return
 	}
 	scores := w.ownScores()

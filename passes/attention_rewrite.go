@@ -1,6 +1,7 @@
 package passes
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/nnc-compiler/nnc/ir"
@@ -14,12 +15,16 @@ func prepareAttention(c *compilation) error {
 	if !c.Target.IsGPU() || c.NoFuse {
 		return nil
 	}
-	r := restatement{rules: map[*ir.Node]ir.Rule{}, copies: map[*ir.Node]*ir.Node{}}
+	if err := c.restate(restatement.shortenGradientSums); err != nil {
+		return err
+	}
+	return c.restate(restatement.moveScales)
+}
+
+func (c *compilation) restate(plan func(restatement, *attention)) error {
+	r := restatement{rules: map[*ir.Node]ir.Rule{}, scales: map[*ir.Node]float64{}, copies: map[*ir.Node]*ir.Node{}}
 	for _, a := range findAttentions(c.graph) {
-		for _, score := range a.scores {
-			r.moveScales(a, score)
-		}
-		r.shortenGradientSums(a)
+		plan(r, a)
 	}
 	if len(r.rules) == 0 {
 		return nil
@@ -44,27 +49,81 @@ func prepareAttention(c *compilation) error {
 // restatement holds the rules for some nodes, and the copies of those that the rewrite has passed.
 type restatement struct {
 	rules  map[*ir.Node]ir.Rule
+	scales map[*ir.Node]float64
 	copies map[*ir.Node]*ir.Node
 }
 
-func (r restatement) moveScales(a *attention, score *ir.Node) {
-	if r.rules[score] != nil || score.Args[0].DType != ir.F32 { // narrower scores could overflow
-		return
+func isRelabelling(n *ir.Node) bool { return n.Op == ir.OpPermute || n.Op == ir.OpReshape }
+
+// scaling returns the constant that n multiplies by, if it can move without a risk of overflow, or else 0.
+func scaling(n *ir.Node) float64 {
+	if n == nil || n.Op != ir.OpMul && n.Op != ir.OpDiv || n.DType != ir.F32 || !isUniform(n.Args[1]) {
+		return 0
 	}
-	scale := 1.0
+	by := n.Args[1].Value.F
+	if n.Op == ir.OpDiv {
+		by = 1 / by
+	}
+	if by >= 0x1p-8 && by <= 1 {
+		return by
+	}
+	return 0
+}
+
+func keepOperand(_ *ir.Builder, _ *ir.Node, args []*ir.Node) *ir.Node { return args[0] }
+
+// moveScales takes the scales from a score's operands, and from the gradients of those, and puts them on pairs.
+func (r restatement) moveScales(a *attention) {
+	score := a.scores[0]
 	for _, n := range score.Args {
-		for (n.Op == ir.OpPermute || n.Op == ir.OpReshape) && len(a.users[n.ID]) == 1 {
+		for isRelabelling(n) {
 			n = n.Args[0]
 		}
-		if n.Op == ir.OpMul && len(a.users[n.ID]) == 1 && isUniform(n.Args[1]) && n.Args[1].Value.F >= 0x1p-8 && n.Args[1].Value.F <= 1 {
-			scale *= n.Args[1].Value.F
-			r.rules[n] = func(_ *ir.Builder, _ *ir.Node, args []*ir.Node) *ir.Node { return args[0] }
+		if scaling(n) == 0 || r.rules[n] != nil {
+			continue
+		}
+		products := a.productsOf(n)
+		for _, dot := range products {
+			r.rules[n] = keepOperand
+			r.scale(a, dot, scaling(n), dot == score)
+			if users := a.users[dot.ID]; dot != score && len(users) == 1 && scaling(users[0]) != 0 && r.rules[users[0]] == nil {
+				r.rules[users[0]] = keepOperand
+				r.scale(a, dot, scaling(users[0]), false)
+			}
 		}
 	}
-	if scale != 1 {
-		r.rules[score] = func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
-			return b.Mul(ir.Copy(b, n, args), b.Scalar(n.DType, scale))
+}
+
+// productsOf lists the products that read n, once for each operand, or nothing if anything else reads it.
+func (a *attention) productsOf(n *ir.Node) (products []*ir.Node) {
+	for _, user := range a.users[n.ID] {
+		var found []*ir.Node
+		switch {
+		case user == nil:
+		case user.Op == ir.OpDot:
+			found = []*ir.Node{user}
+		case isRelabelling(user):
+			found = a.productsOf(user)
 		}
+		if found == nil {
+			return nil
+		}
+		products = append(products, found...)
+	}
+	return products
+}
+
+// scale has a product's result or its pair multiplied by a further constant.
+func (r restatement) scale(a *attention, dot *ir.Node, by float64, result bool) {
+	r.scales[dot] = by * cmp.Or(r.scales[dot], 1)
+	side := slices.IndexFunc(dot.Args, func(arg *ir.Node) bool { return len(a.scoresBeneath(arg)) > 0 })
+	r.rules[dot] = func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
+		by := b.Scalar(n.DType, r.scales[dot])
+		if result || side < 0 {
+			return b.Mul(ir.Copy(b, n, args), by)
+		}
+		args[side] = b.Mul(args[side], by)
+		return ir.Copy(b, n, args)
 	}
 }
 

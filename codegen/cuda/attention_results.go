@@ -36,8 +36,12 @@ func (w *sweeper) storeSum(i int) {
 	w.line("spill_sums<Warp>((float*)shared_memory() + threadIdx.x / 32 * %d, sums%d);", 16*stride, i)
 	w.line("__syncthreads();")
 	w.loop("int", "pass", rounds, 4)
-	w.line("const int item = %s, row = item / %d;", nthItem("pass", rounds), vectors)
-	w.line("const %s m = first_m + row, k = item %% %d;", w.index, vectors)
+	row, k := fmt.Sprintf("item / %d", vectors), fmt.Sprintf("item %% %d", vectors)
+	if along, _ := storesFor(1)[0].Index.Stride("m"); along == 1 { // the result is transposed
+		row, k = fmt.Sprintf("item %% %d", w.height()), fmt.Sprintf("item / %d", w.height())
+	}
+	w.line("const int item = %s, row = %s;", nthItem("pass", rounds), row)
+	w.line("const %s m = first_m + row, k = %s;", w.index, k)
 	w.open("%s", when(allOf(below("item", rounds*threads, w.height()*vectors), below("m", roundUp(w.problem.rows, w.height()), w.problem.rows))))
 	w.line("const auto sum = gather_sums<%d, %d, %d>((float*)shared_memory() + row * %d + k * %[1]d);", width, w.slices(), w.height()*stride, stride)
 	w.storePoints(points{stores: storesFor(width), width: width, rounds: 1, reduced: func(int) string { return "sum" + currentLane(width) }})

@@ -75,9 +75,13 @@ func (a attentionTrial) attend(r trial) *ir.Node {
 	}
 	scale := a.Scalar(a.dtype, 1/math.Sqrt(float64(features)))
 	var scores *ir.Node
-	if k = a.Permute(k, 0, 1, 3, 2); a.IntN(3) == 0 {
-		scores = product(a.Mul(q, scale), k)
-	} else {
+	switch k = a.Permute(k, 0, 1, 3, 2); a.IntN(4) {
+	case 0:
+		scores = product(a.Div(q, a.Div(a.Scalar(a.dtype, 1), scale)), k)
+	case 1:
+		root := a.Apply(ir.OpSqrt, scale)
+		scores = product(a.Mul(q, root), a.Mul(k, root))
+	default:
 		scores = a.Mul(product(q, k), scale)
 	}
 	if a.IntN(6) == 0 {
