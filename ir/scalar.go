@@ -1,6 +1,9 @@
 package ir
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // ScalarOp is the one definition of an elementwise op.
 type ScalarOp struct {
@@ -140,9 +143,12 @@ func integerPower(x, y int64) int64 {
 	return power
 }
 
+// cudaNames lists the functions that generated CUDA does not take from the standard library.
+var cudaNames = map[string]string{"erf": "quick_erf"}
+
 // function is the row of a float function of one operand whose derivative is slope.
 func function(name, goName string, cost int, f func(float64) float64, slope func(d derivative) *Node) ScalarOp {
-	row := ScalarOp{Name: name, Arity: 1, Cost: cost, accepts: floats, CUDA: name + "($0)", Go: "math." + goName + "($0)",
+	row := ScalarOp{Name: name, Arity: 1, Cost: cost, accepts: floats, CUDA: cmp.Or(cudaNames[name], name) + "($0)", Go: "math." + goName + "($0)",
 		float: func(x, _ float64) float64 { return f(x) }}
 	if slope != nil {
 		row.gradient = func(d derivative) []*Node { return []*Node{d.Mul(d.grad, slope(d))} }
@@ -219,7 +225,7 @@ func init() {
 		OpExpm1: function("expm1", "Expm1", 20, math.Expm1, func(d derivative) *Node { return d.onePlus(d.result) }),
 		OpLog:   function("log", "Log", 20, math.Log, func(d derivative) *Node { return d.inverse(d.x) }),
 		OpLog1p: function("log1p", "Log1p", 25, math.Log1p, func(d derivative) *Node { return d.inverse(d.onePlus(d.x)) }),
-		OpErf: function("erf", "Erf", 25, math.Erf, func(d derivative) *Node {
+		OpErf: function("erf", "Erf", 20, math.Erf, func(d derivative) *Node {
 			return d.Mul(d.number(2/math.SqrtPi), d.Apply(OpExp, d.Apply(OpNeg, d.square(d.x))))
 		}),
 		OpSigmoid: function("sigmoid", "", 12, func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, func(d derivative) *Node {

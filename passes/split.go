@@ -62,11 +62,16 @@ func dotSizes(n *ir.Node) (batch, rows, cols, depth int) {
 	return batch, rows, cols, depth
 }
 
+func isWindowed(n *ir.Node) bool {
+	return n.Op == ir.OpWindow || n.Op.IsView() && isWindowed(n.Args[0])
+}
+
 func dotParts(n *ir.Node, processors int) int {
 	const shortest, longest = 256, 2048 // depth of one part
 	batch, rows, cols, depth := dotSizes(n)
 	tiles := batch * ceilDiv(rows, 64) * ceilDiv(cols, 64)
-	if depth < longest || 4*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
+	gathers := slices.ContainsFunc(n.Args, isWindowed) // narrow tiles would each gather the same elements again
+	if depth < longest && (!gathers || depth < longest/2) || 4*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
 		return 1
 	}
 	waves := min(8, max(1, depth*tiles/processors/longest))

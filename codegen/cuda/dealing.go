@@ -47,6 +47,18 @@ func (d dealing) freshAddresses() float64 {
 	return min(1, float64(min(columns, d.rounds()/columns))/float64(d.rounds())+0.1)
 }
 
+// split returns the thread's item in a round, not clamped, as a part that depends on the thread and one that does not.
+func (d dealing) split(round string) (own, common [2]string) {
+	if d.abreast == 0 {
+		along, across, _ := d.spell(round)
+		return [2]string{along, across}, [2]string{"0", "0"}
+	}
+	deep := threads / d.abreast
+	rows := ceilDiv(d.across, deep)
+	return [2]string{fmt.Sprintf("threadIdx.x %% %d", d.abreast), fmt.Sprintf("threadIdx.x / %d", d.abreast)},
+		[2]string{fmt.Sprintf("%s / %d * %d", round, rows, d.abreast), fmt.Sprintf("%s %% %d * %d", round, rows, deep)}
+}
+
 // spell returns the thread's item in a round, clamped to the grid, and whether it is in the grid.
 func (d dealing) spell(round string) (along, across, inside string) {
 	if d.abreast == 0 {

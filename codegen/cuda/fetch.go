@@ -2,7 +2,9 @@ package cuda
 
 import (
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 
 	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/internal/kernel"
@@ -14,10 +16,14 @@ import (
 type fetcher struct {
 	*emitter
 	access
-	operand *kernel.Value
-	deal    dealing
-	panel   ir.DType
-	given   map[*kernel.Value]string
+	operand  *kernel.Value
+	inner    *kernel.Value // the operand in a slab for which `interior` holds
+	interior string        // empty if all slabs are treated alike
+	deal     dealing
+	panel    ir.DType
+	given    map[*kernel.Value]string
+	early    []*kernel.Value // what request leaves in registers
+	staged   map[*kernel.Value]string
 
 	item        string // declares line and step, the thread's vector in the slab, and the line's variable
 	k, clampedK string
@@ -32,19 +38,110 @@ func (e *emitter) newFetcher(x matrices, p problem, t tiling, side int) *fetcher
 	lineWidth, depthWidth := a.widths()
 	depth := t.depth / depthWidth
 	step, line, inPanel := f.deal.spell("round")
-	if !a.alongDepth {
+	own, common := f.deal.split("round")
+	if a.alongDepth {
+		slices.Reverse(own[:])
+		slices.Reverse(common[:])
+	} else {
 		step, line = line, step
 	}
 	at := clamped(fmt.Sprintf("first_%s / %d + line", name, lineWidth), t.tiles(p)[side]*t.lines(side)/lineWidth, p.lines[side]/lineWidth)
 	f.item = fmt.Sprintf("const %s line = %s, step = %s, %s = %s;", e.index, line, step, name, at)
 	f.k, f.inPanel = fmt.Sprintf("slab * %d + step", depth), inPanel
 	f.clampedK, f.inDepth = clamped(f.k, t.slabs(p)*depth, p.depth/depthWidth), below(f.k, t.slabs(p)*depth, p.depth/depthWidth)
-	f.to = fmt.Sprintf("panels + buffer * (A::size + B::size) + %s::at(line * %d, step * %d)", [2]string{"A", "A::size + B"}[side], lineWidth, depthWidth)
+	f.to = fmt.Sprintf("%s::at(panels + buffer * (A::size + B::size)%s, %s * %d, %s * %d, %s * %[4]d, %[8]s * %[6]d)",
+		[2]string{"A", "B"}[side], [2]string{"", " + A::size"}[side], own[0], lineWidth, own[1], depthWidth, common[0], common[1])
+	if f.inner = f.operand; !a.copied && t.slabs(p) >= leastSlabsWithEdge && f.deal.rounds() <= 16 {
+		f.findInterior(depth, t.slabs(p), p.depth/depthWidth)
+	}
 	return f
 }
 
-// prepare computes, once for all slabs, what stays the same for a thread that keeps to one line.
+// leastSlabsWithEdge is the length from which a product's last slabs may take a slow path.
+const leastSlabsWithEdge = 24
+
+// findInterior drops from the operand the bounds that can fail only in the last few slabs.
+func (f *fetcher) findInterior(depth, slabs, vectors int) {
+	var tests []string
+	note := func(test string) {
+		if test != "" && !slices.Contains(tests, test) {
+			tests = append(tests, test)
+		}
+	}
+	note(below(fmt.Sprintf("slab * %d + %d", depth, depth-1), slabs*depth, vectors))
+	last := map[string]index.Expr{"k": index.Var("slab", slabs).Times(depth).Plus(depth - 1), lane: index.Expr{Offset: f.width - 1}}
+	failsLate := func(b index.Bound) bool {
+		stride, uniform := b.Expr.Stride("k")
+		lo, hi := b.Expr.Range()
+		if !uniform || stride <= 0 || lo < 0 || hi-b.Limit > 3*depth*stride || b.Expr.Uses("m") || b.Expr.Uses("n") || b.Expr.Uses(lane) && !f.alongDepth {
+			return false
+		}
+		note(fmt.Sprintf("%v < %d", b.Expr.Substitute(last), b.Limit))
+		return true
+	}
+	f.inner = f.pool.Rewriter(nil, func(v *kernel.Value) *kernel.Value {
+		bare := *v
+		bare.Guard = slices.DeleteFunc(slices.Clone(v.Guard), failsLate)
+		return f.pool.Make(bare)
+	})(f.operand)
+	f.interior = allOf(tests...)
+}
+
+// isCopy reports whether each vector of v is one load, chosen by its position as in a concatenation.
+func isCopy(v *kernel.Value, width int) bool {
+	if v.Kind == kernel.Apply && v.Op == ir.OpWhere {
+		return v.Args[0].Kind == kernel.InBounds && !wholeVectors(v.Args[0].Guard, width).Uses(lane) && isCopy(v.Args[1], width) && isCopy(v.Args[2], width)
+	}
+	if v.Kind == kernel.Literal { // padding, or the column of ones that yields a sum
+		return math.Float64bits(v.Scalar.F) == 0 || v.Scalar.F == 1 && v.DType == ir.F32
+	}
+	return v.Kind == kernel.Load && len(v.Args) == 0 && (width == 1 || isVectorLoad(v, width))
+}
+
+// source spells where a vector of such a value is, and whether it is there or is zero.
+func (f *fetcher) source(v *kernel.Value) (from, wanted string) {
+	if v.Kind == kernel.Load {
+		return offset(f.buffers[v.Buffer], f.wholeAddress(v.Index.Sub(index.Var(lane, f.width)))), condition(wholeVectors(v.Guard, f.width))
+	}
+	if v.Kind == kernel.Literal {
+		return fmt.Sprintf("(const %s*)ones.lanes", storageType(v.DType)), strconv.FormatBool(v.Scalar.F == 1)
+	}
+	choice := orTrue(condition(wholeVectors(v.Args[0].Guard, f.width)))
+	from, wanted = f.source(v.Args[1])
+	otherFrom, otherWanted := f.source(v.Args[2])
+	if otherWanted == "false" {
+		return from, allOf(choice, wanted)
+	}
+	return fmt.Sprintf("(%s ? %s : %s)", choice, from, otherFrom), fmt.Sprintf("(%s ? %s : %s)", choice, orTrue(wanted), orTrue(otherWanted))
+}
+
+// prepare declares what lasts from slab to slab.
 func (f *fetcher) prepare() {
+	if f.copied {
+		return
+	}
+	f.fixLine()
+	for _, v := range kernel.OrderUpTo(func(v *kernel.Value) bool { return f.given[v] != "" }, f.inner) {
+		if v.Kind == kernel.Load && len(v.Args) == 0 && v.Index.Uses("k") {
+			f.early = append(f.early, v)
+		}
+	}
+	if len(f.early) > mostEarlyLoads {
+		f.early = []*kernel.Value{f.inner}
+	}
+	f.staged = map[*kernel.Value]string{}
+	for _, v := range f.early {
+		name := f.newName("staged")
+		f.line("Vec<%s, %d> %s[%d];", storageType(v.DType), f.width, name, f.deal.rounds())
+		f.staged[v] = name + "[round]" + currentLane(f.width)
+	}
+}
+
+// mostEarlyLoads bounds the registers that hold an operand's loads while a slab is multiplied.
+const mostEarlyLoads = 2
+
+// fixLine computes, once for all slabs, what stays the same for a thread that keeps to one line.
+func (f *fetcher) fixLine() {
 	if !f.alongDepth || f.lineLoads == 0 || !f.deal.keepsRow() {
 		return
 	}
@@ -74,54 +171,101 @@ func (f *fetcher) prepare() {
 	f.close()
 }
 
-func (f *fetcher) fetch() {
-	rounds := f.deal.rounds()
-	if f.copied && f.operand.Kind == kernel.Load {
-		f.loop("int", "round", rounds, rounds)
-		f.line("%s", f.item)
-		f.line("const %s k = %s;", f.index, f.k)
-		from := offset(f.buffers[f.operand.Buffer], f.operand.Index.Sub(index.Var(lane, f.width)).String())
-		wanted := orTrue(allOf(f.inDepth, condition(wholeVectors(f.operand.Guard, f.width))))
-		f.line("%scopy_async<%d>(%s, %s, %s);", when(f.inPanel), f.width*f.operand.DType.Size(), f.to, from, wanted)
-		f.close()
+// copy starts the asynchronous copies of one part of a slab.
+func (f *fetcher) copy() {
+	if !f.copied {
 		return
 	}
-
-	// All rounds are read before any is stored, so that their loads overlap.
-	roots := []*kernel.Value{f.operand}
-	short, sparse := f.shortcutFor(roots)
-	f.open("")
-	if sparse = sparse && rounds <= 64; sparse {
-		roots = append(short.roots, short.tied)
-		f.line("u64 tied = 0;")
-	}
-	f.line("Vec<%s, %d> staged[%d];", storageType(f.panel), f.width, rounds)
-	f.loop("int", "round", rounds, rounds)
-	f.compute(roots, "staged[round]")
-	f.close()
-	f.loop("int", "round", rounds, rounds)
+	f.loop("int", "round", f.deal.rounds(), f.deal.rounds())
 	f.line("%s", f.item)
-	f.line("%sstore(%s, staged[round]);", when(f.inPanel), f.to)
+	f.line("const %s k = %s;", f.index, f.k)
+	from, wanted := f.source(f.operand)
+	wanted = orTrue(allOf(f.inDepth, wanted))
+	f.line("%scopy_async<%d>(%s, %s, %s);", when(allOf("round % parts == part", f.inPanel)), f.width*f.operand.DType.Size(), f.to, from, wanted)
 	f.close()
-	if sparse {
-		f.open("while (tied != 0)")
-		f.line("const int round = 63 - __clzll(tied);")
-		f.line("tied ^= 1ULL << round;")
-		f.compute([]*kernel.Value{f.operand}, "staged[0]")
-		f.line("%sstore(%s, staged[0]);", when(f.inPanel), f.to)
+}
+
+// request starts a slab's loads. It leaves their bits alone, so that nothing waits for them.
+func (f *fetcher) request() {
+	if len(f.early) == 0 {
+		return
+	}
+	roots := slices.Clone(f.early)
+	for i, v := range roots {
+		if v.Kind == kernel.Load && v.DType != v.DType.Accumulator() {
+			bits := *v
+			bits.DType = ir.U16
+			roots[i] = f.pool.Make(bits)
+		}
+	}
+	f.open("%s", when(f.interior))
+	f.loop("int", "round", f.deal.rounds(), f.deal.rounds())
+	f.inInterior().evaluateItem(roots, nil, func(names []string) {
+		for i, v := range f.early {
+			f.line("%s = %s;", f.staged[v], narrowed(roots[i].DType, names[i]))
+		}
+	})
+	f.close()
+	f.close()
+}
+
+// inInterior returns a fetcher that does not test for the end of the summed axis where it need not.
+func (f *fetcher) inInterior() *fetcher {
+	inner := *f
+	if f.interior != "" {
+		inner.clampedK, inner.inDepth = f.k, ""
+	}
+	return &inner
+}
+
+// deliver computes a slab from what was requested, and puts it in the panel.
+// Rounds at a tie or at the edge are done again, one by one and in full.
+func (f *fetcher) deliver() {
+	if f.copied {
+		return
+	}
+	rounds, roots := f.deal.rounds(), []*kernel.Value{f.inner}
+	short, sparse := f.shortcutFor(roots)
+	if sparse = sparse && rounds <= 32 && f.staged[f.inner] == ""; sparse {
+		roots = append(short.roots, short.tied)
+	}
+	staged := map[*kernel.Value]string{}
+	for v, name := range f.staged {
+		staged[v] = widened(v.DType, name)
+	}
+	f.open("")
+	if sparse || f.interior != "" {
+		f.line("u32 again = %s ? 0 : %#x;", orTrue(f.interior), uint64(1)<<rounds-1)
+	}
+	f.open("%s", when(f.interior))
+	f.loop("int", "round", rounds, rounds)
+	f.inInterior().put(roots, staged)
+	f.close()
+	f.close()
+	if sparse || f.interior != "" {
+		f.open("while (again != 0)")
+		f.line("const int round = 63 - __clzll(again);")
+		f.line("again ^= 1U << round;")
+		f.put([]*kernel.Value{f.operand}, nil)
 		f.close()
 	}
 	f.close()
 }
 
-// compute puts the round's vector of the first root into a variable. A second root marks the round as tied.
-func (f *fetcher) compute(roots []*kernel.Value, into string) {
-	f.line("%s", f.item)
-	f.line("const %s k = %s;", f.index, f.clampedK)
-	f.evaluate(roots, evaluation{width: f.width, given: f.given}, func(names []string) {
-		f.line("%s%s = %s;", into, currentLane(f.width), zeroUnless(f.inDepth, narrowed(f.panel, names[0])))
+// put stores the round's vector of the first root. A second root marks the round as tied.
+func (f *fetcher) put(roots []*kernel.Value, staged map[*kernel.Value]string) {
+	f.line("Vec<%s, %d> vector;", storageType(f.panel), f.width)
+	f.evaluateItem(roots, staged, func(names []string) {
+		f.line("vector%s = %s;", currentLane(f.width), zeroUnless(f.inDepth, narrowed(f.panel, names[0])))
 		if len(names) > 1 {
-			f.line("if (%s) tied |= 1ULL << round;", names[1])
+			f.line("if (%s) again |= 1U << round;", names[1])
 		}
 	})
+	f.line("%sstore(%s, vector);", when(f.inPanel), f.to)
+}
+
+func (f *fetcher) evaluateItem(roots []*kernel.Value, staged map[*kernel.Value]string, use func(names []string)) {
+	f.line("%s", f.item)
+	f.line("const %s k = %s;", f.index, f.clampedK)
+	f.evaluate(roots, evaluation{width: f.width, given: f.given, staged: staged, whole: true}, use)
 }

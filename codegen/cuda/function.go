@@ -16,26 +16,31 @@ const threads = 256
 
 // generator holds what the kernels of a plan share.
 type generator struct {
-	plan    *kernel.Plan
-	pick    Picker
-	tilings map[problem]tiling
+	plan      *kernel.Plan
+	pick      Picker
+	backwards map[*kernel.Buffer]bool // how the last task went through a buffer that is larger than the cache
+	tilings   map[problem]tiling
+	options   map[problem][]tiling
 }
 
 // emitter writes one function.
 type emitter struct {
 	*generator
 	*writer
-	pool      kernel.Pool
-	buffers   map[*kernel.Buffer]string
-	index     string // the C type of addresses
-	names     int    // values named so far
-	stages    int    // stages written so far
-	products  []string
-	faults    bool
-	crowded   bool      // the kernel has a tiled product, so few of its blocks fit a multiprocessor
-	time      *timeLoop // while the body of a loop is being written
-	minBlocks int       // blocks that should fit a multiprocessor; 0 leaves it to the compiler
-	cluster   int       // blocks that run together; only a kernel's first task sets it
+	pool        kernel.Pool
+	buffers     map[*kernel.Buffer]string
+	index       string // the C type of addresses
+	names       int    // values named so far
+	stages      int    // stages written so far
+	products    []string
+	faults      bool
+	blockCycles float64 // predicted for a block of the last task, if that is a tiled product
+	sparse      map[*kernel.Stage]*sparseSums
+	shares      map[*kernel.Stage]int // multiprocessors for each product, if they run side by side
+	crowded     bool                  // the kernel has a tiled product, so few of its blocks fit a multiprocessor
+	time        *timeLoop             // while the body of a loop is being written
+	minBlocks   int                   // blocks that should fit a multiprocessor; 0 leaves it to the compiler
+	cluster     int                   // blocks that run together; only a kernel's first task sets it
 }
 
 // footprint is what a task asks of the launch.
@@ -45,31 +50,17 @@ type footprint struct {
 
 func (g *generator) function(k *kernel.Kernel) (Function, error) {
 	f := Function{Name: k.Name, Threads: threads, Timed: k.Iterations > 0, Overlaps: g.plan.Target.Arch >= 90}
-	e := &emitter{generator: g, writer: &writer{depth: 1}, index: indexType(k)}
+	e := &emitter{generator: g, writer: &writer{depth: 1}, index: indexType(k), sparse: map[*kernel.Stage]*sparseSums{}}
 	params := e.declareBuffers(k, &f)
 	e.crowded = slices.ContainsFunc(k.Tasks, isTiled)
+	e.shareProcessors(k.Tasks)
 
 	for _, b := range k.Prefetch {
 		e.line("prefetch<%d>(%s);", b.Bytes(), e.buffers[b])
 	}
 	e.line("await_earlier_launches();")
-	arms := len(k.Tasks)
-	for i, task := range k.Tasks {
-		outer := e.writer
-		e.writer = &writer{depth: outer.depth + min(1, len(k.Tasks)-1)}
-		e.line("const %s block = %s;", e.index, strings.TrimSuffix(fmt.Sprintf("blockIdx.x - %d", f.Blocks), " - 0"))
-		e.line("ASSUME(block >= 0);")
-		need := e.task(task)
-		f.Blocks, f.SharedBytes = f.Blocks+need.blocks, max(f.SharedBytes, need.sharedBytes)
-		if i == 0 && e.cluster > 1 && arms > 1 { // idle blocks fill the last cluster
-			arms++
-		}
-		e.writer = outer.branch(e.writer, i, arms, fmt.Sprintf("blockIdx.x < %d", f.Blocks))
-	}
-	if f.Cluster = e.cluster; arms > len(k.Tasks) {
-		f.Blocks = roundUp(f.Blocks, f.Cluster)
-		e.line("}")
-	}
+	f.Blocks, f.SharedBytes = e.tasks(k.Tasks)
+	f.Cluster = e.cluster
 	if k.Tail != nil {
 		e.tail(k, f.Blocks)
 	}

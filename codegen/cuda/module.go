@@ -56,7 +56,8 @@ var headers = []struct {
 	{"attention.cuh", []string{"sweep<"}},
 	{"cluster.cuh", []string{"CellProduct<"}},
 	{"cell.cuh", []string{"CellProduct<"}},
-	{"product.cuh", []string{"pipeline<"}},
+	{"product.cuh", []string{"pipeline<", "add_shallow("}},
+	{"warpgroup.cuh", []string{"WarpgroupTile<"}},
 }
 
 func prelude(functions ...Function) string {
@@ -99,7 +100,7 @@ func GenerateWith(plan *kernel.Plan, pick Picker) (*Module, error) {
 	if !plan.Target.IsGPU() {
 		return nil, errors.New("the plan was not made for a GPU")
 	}
-	g := &generator{plan: plan, pick: pick, tilings: map[problem]tiling{}}
+	g := &generator{plan: plan, pick: pick, tilings: map[problem]tiling{}, options: map[problem][]tiling{}, backwards: map[*kernel.Buffer]bool{}}
 	m := &Module{}
 	for _, k := range plan.Kernels {
 		f, err := g.function(k)

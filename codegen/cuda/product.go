@@ -75,13 +75,14 @@ func (e *emitter) accessTo(x matrices, side int, dtype ir.DType) access {
 		probe.operands[side] = main
 		return main != nil && extent%width == 0 && isVectorLoad(e.operandAt(probe, side, access{alongDepth: a.alongDepth, width: width}), width)
 	})
-	a.copied = operand.Kind == kernel.Load && len(operand.Args) == 0 && operand.DType == dtype && a.width*dtype.Size() >= 4 && e.plan.Target.Arch >= 80
 	roots := []*kernel.Value{e.operandAt(x, side, a)}
+	a.copied = main != nil && isCopy(roots[0], a.width) && operand.DType == dtype && a.width*dtype.Size() >= 4 && e.plan.Target.Arch >= 80
 	if short, ok := e.shortcutFor(roots); ok {
 		roots = append(short.roots, short.tied)
 	}
 	for _, v := range kernel.Order(roots...) {
 		switch {
+		case a.copied && v.Kind != kernel.Load:
 		case v.Kind == kernel.Apply || v.Kind == kernel.Random:
 			a.cost += v.Cost() * a.width
 		case v.Index.Uses("k"):
@@ -112,42 +113,76 @@ func (e *emitter) spread(x matrices, side int, load *kernel.Value, alongDepth bo
 	return len(sectors) * 32 / steps
 }
 
-// product writes a tiled product with its epilogue.
-func (e *emitter) product(s *kernel.Stage) footprint {
+// wantBlocks asks that this many blocks fit a multiprocessor, unless another task allows fewer.
+func (e *emitter) wantBlocks(count int) {
+	if e.minBlocks == 0 || count < e.minBlocks {
+		e.minBlocks = count
+	}
+}
+
+func matricesOf(s *kernel.Stage) matrices {
 	x := matrices{s, [2]*kernel.Value{s.Product.A, s.Product.B}, [2][]int{s.Product.Rows, s.Product.Cols}}
 	if slices.Max(x.axes[0]) > slices.Max(x.axes[1]) {
 		slices.Reverse(x.operands[:])
 		slices.Reverse(x.axes[:])
 	}
-	dtype, arch := s.Reductions[0].Value.DType, e.plan.Target.Arch
-	p := problem{batch: s.Extent(s.Product.Batch), lines: [2]int{s.Extent(x.axes[0]), s.Extent(x.axes[1])}, depth: s.Reduced.Len(), dtype: dtype, panel: dtype}
-	p.tensor = dtype == ir.F64 && arch >= 90 || dtype == ir.F32 && arch >= 80 && (e.plan.Precision != kernel.Strict || s.Product.A.DType != ir.F32)
+	return x
+}
+
+func (e *emitter) problemOf(x matrices) problem {
+	dtype, target := x.Reductions[0].Value.DType, e.plan.Target
+	p := problem{batch: x.Extent(x.Product.Batch), lines: [2]int{x.Extent(x.axes[0]), x.Extent(x.axes[1])}, depth: x.Reduced.Len(),
+		dtype: dtype, panel: dtype, stores: len(x.Stores), processors: target.Processors}
+	p.tensor = dtype == ir.F64 && target.Arch >= 90 || dtype == ir.F32 && target.Arch >= 80 && (e.plan.Precision != kernel.Strict || x.Product.A.DType != ir.F32)
 	if p.tensor {
-		p.panel = s.Product.A.DType
+		p.panel = x.Product.A.DType
 	}
 	for side := range p.access {
 		p.access[side] = e.accessTo(x, side, p.panel)
 	}
-	for _, v := range s.Outer() {
+	for _, v := range x.Outer() {
 		p.epilogueCost += v.Cost()
+		if v.Kind == kernel.Load && v.Buffer.Len >= x.Parallel.Len() {
+			p.stores++
+		}
 	}
-	p.stores = len(s.Stores)
-	t := e.tilingFor(p)
+	return p
+}
+
+// product writes a tiled product with its epilogue.
+func (e *emitter) product(s *kernel.Stage) footprint {
+	x := matricesOf(s)
+	p := e.problemOf(x)
+	dtype := p.dtype
+	if columns := shallowColumns(p); columns > 0 {
+		return e.shallowProduct(x, p, columns)
+	}
+	p.together = e.minBlocks
+	if share := e.shares[s]; share > 0 {
+		if p.processors = share; 4*share <= e.plan.Target.Processors { // its blocks may run beside the others', and so more slowly
+			p.processors *= max(1, p.together)
+		}
+	}
+	t := e.tilingFor(&p)
 	e.products = append(e.products, fmt.Sprint(p))
-	if fits := t.blocksPerProcessor(p, e.plan.Target); e.minBlocks == 0 || fits < e.minBlocks {
-		e.minBlocks = fits
-	}
+	e.wantBlocks(t.blocksPerProcessor(p, e.plan.Target))
 
 	ctype, tiles := valueType(dtype), t.tiles(p)
 	e.line("// %v", t)
 	e.line("const %s batch = block / %d, first_m = block / %d %% %d * %d, first_n = block %% %[3]d * %[6]d;",
 		e.index, tiles[0]*tiles[1], tiles[1], tiles[0], t.lines(0), t.lines(1))
 	for side, name := range []string{"A", "B"} {
-		e.line("using %s = Panel<%d, %d, %t, %d>;", name, t.lines(side), t.depth, p.access[side].alongDepth, t.panelStride(p, side))
+		if t.warpgroups {
+			e.line("using %s = SwizzledPanel<%d, %t>;", name, t.lines(side), p.access[side].alongDepth)
+		} else {
+			e.line("using %s = Panel<%d, %d, %t, %d, %d>;", name, t.lines(side), t.depth, p.access[side].alongDepth, t.panelStride(p, side), t.piece(p, side))
+		}
 	}
 	e.line("%s* const panels = (%[1]s*)shared_memory();", storageType(p.panel))
 	shape := fmt.Sprintf("A, B, WarpGrid<%d, %d>, %d, %d", t.warps[0], t.warps[1], t.each[0], t.each[1])
 	switch {
+	case t.warpgroups:
+		e.line("WarpgroupTile<%t, %s> tile;", p.panel == ir.BF16, shape)
 	case p.panel != dtype:
 		e.line("HalfTile<%t, %s> tile;", p.panel == ir.BF16, shape)
 	case t.tensor:
@@ -159,19 +194,23 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	for _, f := range fetchers {
 		f.prepare()
 	}
-	e.open("const auto fetch = [&](%s slab, int buffer)", e.index)
-	for _, f := range fetchers {
-		f.fetch()
+	phase := func(name, params string, write func(*fetcher)) {
+		e.open("const auto %s = [&](%s slab%s) ALWAYS_INLINE", name, e.index, params)
+		for _, f := range fetchers {
+			write(f)
+		}
+		e.closeWith(";")
 	}
-	e.closeWith(";")
-	e.open("pipeline<%d, %d, %t>(fetch, [&](int buffer)", t.slabs(p), t.buffers, p.access[0].copied || p.access[1].copied)
-	e.line("tile.add(panels + buffer * (A::size + B::size), panels + buffer * (A::size + B::size) + A::size);")
-	e.closeWith(");")
+	phase("copy", ", int buffer, int part, int parts", (*fetcher).copy)
+	phase("request", "", (*fetcher).request)
+	phase("deliver", ", int buffer", (*fetcher).deliver)
+	e.line("pipeline<%d, %d, %t, A, B>(tile, panels, copy, request, deliver);", t.slabs(p), t.buffers, p.access[0].copied || p.access[1].copied)
 	e.line("%s* const slices = (%[1]s*)shared_memory();", ctype)
 	e.line("tile.spill<%d, %d>(slices);", t.lines(0), t.resultStride())
 	e.line("__syncthreads();")
 	e.epilogue(x, p, t)
-	return footprint{p.batch * tiles[0] * tiles[1], t.sharedBytes(p)}
+	e.blockCycles = t.cycles(p, e.plan.Target) / float64(ceilDiv(t.blocks(p), p.processors))
+	return footprint{t.blocks(p), t.sharedBytes(p)}
 }
 
 // epilogue deals the tile's results out to the threads in memory order.
@@ -179,8 +218,12 @@ func (e *emitter) epilogue(x matrices, p problem, t tiling) {
 	storesFor := func(width int) []kernel.Store {
 		return e.storesAt(x.Stage, x.at(index.Var("m", p.lines[0]), vectorAt("n", p.lines[1]/width, width), index.Expr{}))
 	}
-	width := widestVector(16/p.dtype.Size(), func(width int) bool {
-		return p.lines[1]%width == 0 && t.lines(0)*t.lines(1) > threads*width/2 && allVectorStores(storesFor(width), width)
+	widest := 16 / p.dtype.Size()
+	if p.dtype == ir.F32 && slices.ContainsFunc(x.Outer(), isDecision) {
+		widest = 8 // one block of random bits serves them all
+	}
+	width := widestVector(widest, func(width int) bool {
+		return p.lines[1]%width == 0 && t.lines(1)%width == 0 && t.lines(0)*t.lines(1) > threads*width/2 && allVectorStores(storesFor(width), width)
 	})
 	rows, cols := t.lines(0), t.lines(1)/width
 	most := max(1, min(32/width, 600/(width*len(x.Outer()))))

@@ -19,6 +19,7 @@ type reduction struct {
 	width   int
 	team    int
 	skew    index.Expr // along rows: how far the first vector starts before the row
+	held    *heldRow   // may be nil
 }
 
 func (r reduction) resultWidth() int {
@@ -39,6 +40,8 @@ func (r reduction) steps() int {
 	}
 	return ceilDiv(r.Reduced.Len()+skew, r.width)
 }
+
+func (r reduction) turns() int { return ceilDiv(r.steps(), r.team) }
 
 func (r reduction) ragged() bool { return !r.columns && r.Reduced.Len()%r.width != 0 }
 
@@ -143,8 +146,9 @@ func (e *emitter) wholeReduction(s *kernel.Stage) footprint {
 	return footprint{blocks, e.reduce(r, each, blocks, 0)}
 }
 
-// partReduction has a block make `count` results, and returns the scratch bytes that it needs.
-func (e *emitter) partReduction(s *kernel.Stage, count, blocks, scratchAt int) int {
+// partReduction has a block make the results of its rows, and returns the scratch bytes that it needs.
+func (e *emitter) partReduction(l *rowLayout, s *kernel.Stage) int {
+	count := l.count(s)
 	r := e.shapeReduction(s, count)
 	each, best := count/r.resultWidth(), 0
 	for team := 1; team <= threads; team *= 2 {
@@ -161,7 +165,10 @@ func (e *emitter) partReduction(s *kernel.Stage, count, blocks, scratchAt int) i
 			best, r.team = cost, team
 		}
 	}
-	return e.reduce(r, each, blocks, scratchAt)
+	if !e.sparse[s].skips(r) {
+		r.held = e.holdRow(l, r)
+	}
+	return e.reduce(r, each, l.blocks, l.scratchAt)
 }
 
 func (r reduction) stride() int {
@@ -187,11 +194,8 @@ func (e *emitter) reduce(r reduction, each, blocks, scratchAt int) (scratchBytes
 	e.loop(e.index, "pass", passes, 1)
 	share.locate(e, fmt.Sprintf("pass * %d + %s", teams, own))
 	e.line("const int member = %s;", member)
-	for i, part := range r.Reductions {
-		d := part.Value.DType
-		e.line("auto sum%d = filled<%s, %d>(%s);", i, valueType(d), width, literal(d, part.Combine.Identity(d)))
-	}
-	e.accumulate(r)
+	e.declareSums(r.Reductions, 0, width)
+	e.accumulateSparsely(r)
 	for i, part := range r.Reductions {
 		e.line("reduce_team<%d, %d>(sum%d, %s(), %s);", r.team, r.stride(), i, combiners[part.Combine], offset("shared_memory()", fmt.Sprint(scratchAt)))
 		if r.usesScratch() {
@@ -207,43 +211,69 @@ func (e *emitter) reduce(r reduction, each, blocks, scratchAt int) (scratchBytes
 	return scratchBytes
 }
 
+func (e *emitter) declareSums(parts []kernel.Reduction, first, width int) {
+	for i, part := range parts {
+		d := part.Value.DType
+		e.line("auto sum%d = filled<%s, %d>(%s);", first+i, valueType(d), width, literal(d, part.Combine.Identity(d)))
+	}
+}
+
 // accumulate adds a thread's share of the terms to its sums. The loop has a fixed
-// length and no branch, so that unrolling it overlaps the loads.
-func (e *emitter) accumulate(r reduction) {
-	turns := ceilDiv(r.steps(), r.team)
+// length, so that unrolling it overlaps the loads. It calls afterTurn, unless that is nil.
+func (e *emitter) accumulate(r reduction, afterTurn func()) {
 	unroll := max(1, min(8, 320/(len(r.Inner())*r.width)))
-	e.loop(e.index, "turn", turns, unroll)
+	var staged map[*kernel.Value]string
+	if r.held != nil {
+		unroll, staged = r.turns(), r.held.fill(e, r)
+	}
+	e.loop(e.index, "turn", r.turns(), unroll)
+	e.takeTurn(r, staged)
+	if afterTurn != nil {
+		afterTurn()
+	}
+	e.close()
+}
+
+// locateTurn declares the thread's vector k in a turn, and spells whether the current lane of it counts.
+func (e *emitter) locateTurn(r reduction) (counts string) {
 	step := fmt.Sprintf("turn * %d + member", r.team)
-	counts := below(step, turns*r.team, r.steps())
-	only := ""
+	if !r.ragged() {
+		e.line("const %s k = %s;", e.index, clamped(step, r.turns()*r.team, r.steps()))
+		return below(step, r.turns()*r.team, r.steps())
+	}
+	e.line("const %s last = (%v) / %d;", e.index, r.skew.Plus(r.Reduced.Len()-1), r.width)
+	e.line("const %s k = minimum<%[1]s>(%s, last);", e.index, step)
+	e.line("const %s first = %s <= last ? %v : %d;", e.index, step, r.term().Sub(index.Var(lane, r.width)), r.Reduced.Len())
+	return fmt.Sprintf("(turn > 0 && turn < %d || %s(first + lane) < %d)", r.Reduced.Len()/(r.team*r.width), e.unsigned(), r.Reduced.Len())
+}
+
+func (e *emitter) takeTurn(r reduction, staged map[*kernel.Value]string) {
+	counts := e.locateTurn(r)
+	how := evaluation{width: r.width, staged: staged}
 	if r.ragged() {
-		last := r.skew.Plus(r.Reduced.Len() - 1)
-		e.line("const %s last = (%v) / %d;", e.index, last, r.width)
-		e.line("const %s k = minimum<%[1]s>(%s, last);", e.index, step)
-		e.line("const %s first = %s <= last ? %v : %d;", e.index, step, r.term().Sub(index.Var(lane, r.width)), r.Reduced.Len())
-		only = fmt.Sprintf("%s(first + lane) < %d", e.unsigned(), r.Reduced.Len())
-		counts = only
-	} else {
-		e.line("const %s k = %s;", e.index, clamped(step, turns*r.team, r.steps()))
+		how.only = counts
+	}
+	if staged != nil && r.ragged() { // no load is left for a branch to hold up
+		e.open("if (turn < %d || first < %d)", r.Reduced.Len()/(r.team*r.width), r.Reduced.Len())
+		defer e.close()
 	}
 	rewrite := e.pool.Rewriter(r.at(), nil)
 	terms := make([]*kernel.Value, len(r.Reductions))
 	for i, part := range r.Reductions {
 		terms[i] = rewrite(part.Value)
 	}
-	how := evaluation{width: r.width, only: only}
-	if short, ok := e.shortcutFor(terms); ok {
-		e.line("bool tied = false;")
-		e.evaluate([]*kernel.Value{short.tied}, how, func(names []string) { e.line("tied |= %s;", names[0]) })
-		e.open("if (tied)")
+	short, ok := e.shortcutFor(terms)
+	if !ok {
 		e.addTerms(r, terms, how, counts)
-		e.closeWith(" else {")
-		e.depth++
-		e.addTerms(r, short.roots, how, counts)
-		e.close()
-	} else {
-		e.addTerms(r, terms, how, counts)
+		return
 	}
+	e.line("bool tied = false;")
+	e.evaluate([]*kernel.Value{short.tied}, how, func(names []string) { e.line("tied |= %s;", names[0]) })
+	e.open("if (tied)")
+	e.addTerms(r, terms, how, counts)
+	e.closeWith(" else {")
+	e.depth++
+	e.addTerms(r, short.roots, how, counts)
 	e.close()
 }
 

@@ -1,11 +1,74 @@
 package cuda
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 )
+
+// tasks gives each task a range of blocks. Those that run longest come first, so that short ones fill the end.
+func (e *emitter) tasks(tasks []*kernel.Task) (blocks, sharedBytes int) {
+	type arm struct {
+		footprint
+		code      string
+		cycles    float64
+		backwards bool
+	}
+	outer, depth := e.writer, e.depth+min(1, len(tasks)-1)
+	arms := make([]arm, len(tasks))
+	for i, task := range tasks {
+		e.writer, e.blockCycles = &writer{depth: depth}, 0
+		need := e.task(task)
+		arms[i] = arm{need, e.String(), e.blockCycles, e.goesBackwards(task)}
+	}
+	e.writer = outer
+	count := len(arms)
+	if e.cluster <= 1 {
+		slices.SortStableFunc(arms, func(a, b arm) int { return cmp.Compare(b.cycles, a.cycles) })
+	} else if count > 1 { // idle blocks fill the last cluster
+		count++
+	}
+	for i, a := range arms {
+		w, block := &writer{depth: depth}, strings.TrimSuffix(fmt.Sprintf("blockIdx.x - %d", blocks), " - 0")
+		if a.backwards {
+			block = fmt.Sprintf("%d - blockIdx.x", blocks+a.blocks-1)
+		}
+		w.line("const %s block = %s;", e.index, block)
+		w.line("ASSUME(block >= 0);")
+		w.WriteString(a.code)
+		blocks, sharedBytes = blocks+a.blocks, max(sharedBytes, a.sharedBytes)
+		e.branch(w, i, count, fmt.Sprintf("blockIdx.x < %d", blocks))
+	}
+	if count > len(arms) {
+		blocks = roundUp(blocks, e.cluster)
+		e.line("}")
+	}
+	return blocks, sharedBytes
+}
+
+// goesBackwards has a task start on a large buffer where the last one ended, which is the part still in the cache.
+func (e *emitter) goesBackwards(t *kernel.Task) bool {
+	var large []*kernel.Buffer
+	backwards, most := false, 0
+	for _, s := range t.Stages() {
+		for _, a := range s.Accesses() {
+			if b := a.Buffer; b.Storage != kernel.OnChip && e.plan.Target.Uncached(b.Bytes()) {
+				large = append(large, b)
+				if last, ok := e.backwards[b]; ok && b.Bytes() > most {
+					backwards, most = !last && !slices.ContainsFunc(t.Steps, isLoop), b.Bytes()
+				}
+			}
+		}
+	}
+	for _, b := range large {
+		e.backwards[b] = backwards
+	}
+	return backwards
+}
 
 // task writes the code that the task's blocks run. `block` counts them from 0.
 func (e *emitter) task(t *kernel.Task) footprint {
@@ -37,6 +100,7 @@ type rowLayout struct {
 	each, blocks int
 	sharedBytes  int // taken so far
 	scratchAt    int
+	held         []*heldRow
 }
 
 // count returns the points of a stage that one block handles.
@@ -90,6 +154,7 @@ func isLoop(step kernel.Step) bool { return step.Iterations > 0 }
 
 // stagesInRows writes stages with a barrier wherever one depends on another, and returns the scratch bytes that they need.
 func (e *emitter) stagesInRows(l *rowLayout, stages []*kernel.Stage) (scratch int) {
+	e.findSparseSums(l, stages)
 	var unordered []*kernel.Stage // written since the last barrier
 	for _, s := range stages {
 		conflicts := func(earlier *kernel.Stage) bool {
@@ -108,7 +173,7 @@ func (e *emitter) stagesInRows(l *rowLayout, stages []*kernel.Stage) (scratch in
 			width := e.mapWidth(s, count, threads, index.GCD(count, s.Parallel.Len()))
 			e.mapVectors(s, width, count/width, l.blocks)
 		} else {
-			scratch = max(scratch, e.partReduction(s, count, l.blocks, l.scratchAt))
+			scratch = max(scratch, e.partReduction(l, s))
 		}
 	}
 	return scratch
@@ -117,8 +182,6 @@ func (e *emitter) stagesInRows(l *rowLayout, stages []*kernel.Stage) (scratch in
 // touchesWrites reports whether s accesses a buffer that one of the others writes.
 func touchesWrites(s *kernel.Stage, others []*kernel.Stage) bool {
 	return slices.ContainsFunc(s.Accesses(), func(a kernel.Access) bool {
-		return slices.ContainsFunc(others, func(other *kernel.Stage) bool {
-			return slices.ContainsFunc(other.Stores, func(store kernel.Store) bool { return store.Buffer == a.Buffer })
-		})
+		return writes(others, a.Buffer)
 	})
 }

@@ -17,7 +17,6 @@ type shortcut struct {
 // with that maximum. If the roots need a dropout decision only at such a tie, the shortcut has
 // no draw, and its test asks whether either outcome of the draw would make a tie.
 func (e *emitter) shortcutFor(roots []*kernel.Value) (shortcut, bool) {
-	isDecision := func(v *kernel.Value) bool { return v.Kind == kernel.Random && v.Draw.Kind == ir.DrawKeep }
 	no, yes := e.pool.Literal(ir.Bool, ir.Scalar{}), e.pool.Literal(ir.Bool, ir.Scalar{I: 1})
 	for _, tie := range kernel.Order(roots...) {
 		if !isTie(tie) {
@@ -35,6 +34,8 @@ func (e *emitter) shortcutFor(roots []*kernel.Value) (shortcut, bool) {
 	}
 	return shortcut{}, false
 }
+
+func isDecision(v *kernel.Value) bool { return v.Kind == kernel.Random && v.Draw.Kind == ir.DrawKeep }
 
 // isTie reports whether v says that one value is not below another, as autodiff tests for a maximum.
 func isTie(v *kernel.Value) bool {

@@ -1,9 +1,7 @@
 package cuda
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
@@ -18,7 +16,9 @@ type problem struct {
 	tensor       bool     // tensor cores are precise enough
 	access       [2]access
 	epilogueCost int
-	stores       int
+	stores       int // and loads of the same size, in the epilogue
+	processors   int // that are the product's to fill
+	together     int // blocks that share a multiprocessor, if another product of the kernel has settled that
 }
 
 // access is how an operand reaches its panel.
@@ -40,18 +40,22 @@ func (a access) widths() (line, depth int) {
 
 // tiling is the schedule of a product; see product.cuh.
 type tiling struct {
-	tensor  bool
-	each    [2]int // results of a thread, or fragments of a warp
-	lanes   [2]int // threads of a warp, or lines of a fragment
-	warps   [2]int
-	depth   int // of a slab
-	buffers int
+	tensor     bool
+	warpgroups bool   // the tensor cores read the panels themselves
+	each       [2]int // results of a thread, or fragments of a warp
+	lanes      [2]int // threads of a warp, or lines of a fragment
+	warps      [2]int
+	depth      int // of a slab
+	buffers    int
 }
 
 func (t tiling) String() string {
 	unit := "registers"
 	if t.tensor {
 		unit = "fragments"
+	}
+	if t.warpgroups {
+		unit = "warpgroup fragments"
 	}
 	return fmt.Sprintf("tile %dx%dx%d, %dx%d %s on %dx%d lanes, warps %dx%dx%d, %d buffers",
 		t.lines(0), t.lines(1), t.depth, t.each[0], t.each[1], unit, t.lanes[0], t.lanes[1], t.warps[0], t.warps[1], t.slices(), t.buffers)
@@ -65,11 +69,29 @@ func (t tiling) tiles(p problem) [2]int {
 	return [2]int{ceilDiv(p.lines[0], t.lines(0)), ceilDiv(p.lines[1], t.lines(1))}
 }
 
+func (t tiling) blocks(p problem) int {
+	tiles := t.tiles(p)
+	return p.batch * tiles[0] * tiles[1]
+}
+
 // oddMultiple rounds n up to an odd multiple of unit, the stride that spreads rows over all banks.
 func oddMultiple(n, unit int) int { return (ceilDiv(n, unit) | 1) * unit }
 
+// piece returns the elements in 16 bytes if the panel's lines permute such pieces, or 0 if they are padded.
+func (t tiling) piece(p problem, side int) int {
+	bytes, a := t.depth*p.panel.Size(), p.access[side]
+	if !a.alongDepth || bytes != 32 && bytes != 64 && bytes%128 != 0 || !t.warpgroups && (!a.copied || t.tensor && p.dtype == ir.F64) {
+		return 0
+	}
+	return 16 / p.panel.Size()
+}
+
 func (t tiling) panelStride(p problem, side int) int {
 	switch {
+	case t.piece(p, side) > 0:
+		return t.depth
+	case t.warpgroups:
+		return t.lines(side)
 	case p.access[side].alongDepth && p.panel != p.dtype:
 		return oddMultiple(t.depth, 8)
 	case p.access[side].alongDepth && t.tensor:
@@ -117,9 +139,12 @@ func (t tiling) sharedBytes(p problem) int {
 // registers estimates what a thread needs.
 func (t tiling) registers(p problem) int {
 	words := p.dtype.Size() / 4
-	count := words*t.each[0]*t.each[1] + 4*(t.each[0]+t.each[1])
+	count := words*t.each[0]*t.each[1] + 4*min(t.each[0], t.each[1]) + 2*max(t.each[0], t.each[1]) + 4
 	if t.tensor {
 		count = words * (4*t.each[0]*t.each[1] + 6*t.each[0] + 3*t.each[1])
+	}
+	if t.warpgroups {
+		count = 4 * t.each[1]
 	}
 	for side, a := range p.access {
 		perVector := 1
@@ -132,134 +157,13 @@ func (t tiling) registers(p problem) int {
 }
 
 func (t tiling) blocksPerProcessor(p problem, target kernel.Target) int {
-	tiles := t.tiles(p)
-	useful := max(2, ceilDiv(p.batch*tiles[0]*tiles[1], target.Processors))
-	return min(4, useful, 255/t.registers(p), (target.SharedBytes+1024)/(t.sharedBytes(p)+1024), target.SharedBytes/t.sharedBytes(p))
-}
-
-// cycles predicts the time of the whole product.
-func (t tiling) cycles(p problem, target kernel.Target) float64 {
-	const cacheBytes = 40 // that a multiprocessor gets from L2 in a cycle
-	size, narrow, warps := float64(p.dtype.Size()), float64(p.panel.Size()), float64(t.warps[0]*t.warps[1])
-	rows, cols := float64(t.each[0]), float64(t.each[1])
-
-	// What one step of depth keeps busy: the four schedulers, the arithmetic units and shared memory.
-	var issue, math, shared float64
+	useful := max(2, ceilDiv(t.blocks(p), p.processors))
+	fit := min(256/(t.registers(p)+1), (target.SharedBytes+1024)/(t.sharedBytes(p)+1024))
 	switch {
-	case p.panel != p.dtype:
-		reads := (rows + cols/2) / 16
-		issue, math, shared = warps*(reads+rows*cols/16)/4, warps*rows*cols/16*1.6, warps*reads*4
-	case t.tensor:
-		reads := (4*rows + 2*cols) / 8
-		issue, math, shared = warps*(2*reads+rows*cols/8)/4, warps*rows*cols/8*1.7*(size/4)*(size/4)*(size/4), warps*reads*size/4
-	default:
-		reads := t.scalarReads(p, 0) + t.scalarReads(p, 1)
-		issue, math, shared = warps*(rows*cols+reads)/4, warps*rows*cols/4*size/4, warps*reads*2.5
+	case p.together == 0:
+		return min(4, useful, fit)
+	case fit < p.together:
+		return 0
 	}
-	traffic := 0.0
-	for side, a := range p.access {
-		deal := t.dealing(p, side)
-		vectors := float64(deal.rounds()*threads) / float64(t.depth)
-		issue += vectors * (float64(a.cost+3) + 3*float64(a.divisions)*deal.freshAddresses()) / 128
-		shared += vectors * max(1, float64(a.width)*narrow/4) / 32
-		run := map[bool]int{true: t.depth, false: t.lines(side)}[a.alongDepth] * p.panel.Size()
-		traffic += float64(t.lines(side)) * narrow / cacheBytes * float64(roundUp(run, 32)+16) / float64(run)
-	}
-	step := max(issue, math, shared, traffic) + 0.1*(issue+shared+traffic)
-
-	// A block goes through its phases in turn, and other blocks on the multiprocessor fill the gaps.
-	tiles, results, slabs, depth := t.tiles(p), float64(t.lines(0)*t.lines(1)), float64(t.slabs(p)), float64(t.depth)
-	finish := results * (float64(t.slices())*size/64 + float64(p.epilogueCost+4)/128)
-	written := results * size * float64(p.stores) / cacheBytes
-	waits := 1500 + 80*slabs + traffic*depth + written
-	if !p.access[0].copied || !p.access[1].copied {
-		waits += (700 + traffic*depth) * (slabs - 1)
-	} else {
-		waits += max(0, 700/float64(t.buffers-1)-step*depth) * (slabs - 1)
-	}
-	busy := 300 + (step*depth+30)*slabs + finish
-	inTurn := ceilDiv(p.batch*tiles[0]*tiles[1], target.Processors)
-	together := float64(min(inTurn, t.blocksPerProcessor(p, target)))
-	return float64(inTurn) * (max(busy, traffic*slabs*depth+written) + waits/together*(0.5+0.5/together))
-}
-
-// scalarReads returns a thread's reads of one panel for each step of depth.
-func (t tiling) scalarReads(p problem, side int) float64 {
-	wide, count := 16/p.dtype.Size(), t.each[side]
-	if p.access[side].alongDepth {
-		return float64(count) / float64(wide)
-	}
-	return float64(count/wide + count%wide/2 + count%2)
-}
-
-// candidates lists the tilings that fit the device, with the best slab depth of each shape, best predicted first.
-func candidates(p problem, target kernel.Target) []tiling {
-	type rated struct {
-		tiling
-		cycles float64
-	}
-	var all []rated
-	consider := func(t tiling) {
-		if t.lines(0) >= 2*max(p.lines[0], 16) || t.lines(1) >= 2*max(p.lines[1], 16) {
-			return
-		}
-		least := t.slices() * 16 / p.dtype.Size()
-		if t.tensor {
-			least = t.slices() * 32 / min(4, p.panel.Size())
-		}
-		best := rated{}
-		for _, depth := range []int{8, 16, 32, 64, 128, 256, min(p.depth, 64)} {
-			if t.depth = roundUp(depth, least); t.depth > 8*least {
-				continue
-			}
-			t.buffers = max(2, min(t.slabs(p)+1, 6, min(target.SharedBytes, 100<<10)/t.slabBytes(p)))
-			if !p.access[0].copied || !p.access[1].copied {
-				t.buffers = 2
-			}
-			if t.blocksPerProcessor(p, target) > 0 {
-				if cycles := t.cycles(p, target); best.cycles == 0 || cycles < best.cycles {
-					best = rated{t, cycles}
-				}
-			}
-		}
-		if best.cycles > 0 {
-			all = append(all, best)
-		}
-	}
-	for _, warps := range [][2]int{{1, 1}, {1, 2}, {2, 1}, {2, 2}, {1, 4}, {4, 1}, {2, 4}, {4, 2}, {1, 8}, {8, 1}} {
-		for rows := 1; rows <= 12; rows++ {
-			for cols := 1; cols <= 13; cols++ {
-				each := [2]int{rows, cols}
-				if p.tensor && rows <= 5 && (p.panel == p.dtype || cols%2 == 0) {
-					consider(tiling{tensor: true, each: each, lanes: [2]int{16, 8}, warps: warps})
-				}
-				if !p.tensor && rows*cols <= 104 {
-					consider(tiling{each: each, lanes: [2]int{4, 8}, warps: warps})
-					consider(tiling{each: each, lanes: [2]int{8, 4}, warps: warps})
-				}
-			}
-		}
-	}
-	slices.SortStableFunc(all, func(a, b rated) int { return cmp.Compare(a.cycles, b.cycles) })
-	tilings := make([]tiling, min(len(all), 32))
-	for i := range tilings {
-		tilings[i] = all[i].tiling
-	}
-	return tilings
-}
-
-func (g *generator) tilingFor(p problem) tiling {
-	if t, ok := g.tilings[p]; ok {
-		return t
-	}
-	options, choice := candidates(p, g.plan.Target), 0
-	if g.pick != nil {
-		names := make([]string, len(options))
-		for i, t := range options {
-			names[i] = t.String()
-		}
-		choice = max(0, min(g.pick(fmt.Sprint(p), names), len(options)-1))
-	}
-	g.tilings[p] = options[choice]
-	return options[choice]
+	return p.together
 }

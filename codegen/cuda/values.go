@@ -49,6 +49,8 @@ type evaluation struct {
 	only        string                   // if not empty, only the lanes for which it holds may touch memory, and only theirs are of use
 	aheadRounds int                      // if not 0, sequences may be read an iteration early, in this many rounds
 	given       map[*kernel.Value]string // already computed, and the same for all lanes
+	staged      map[*kernel.Value]string // already computed; spells the current lane
+	whole       bool                     // see wholeAddress
 
 	*emitter
 	named  map[*kernel.Value]string
@@ -62,7 +64,10 @@ func (e *emitter) evaluate(roots []*kernel.Value, ev evaluation, use func(names 
 	ev.emitter, ev.named, ev.varies, ev.blocks = e, map[*kernel.Value]string{}, map[*kernel.Value]bool{}, map[*kernel.Value]string{}
 	width, only := ev.width, ev.only
 	maps.Copy(ev.named, ev.given)
-	order := kernel.OrderUpTo(func(v *kernel.Value) bool { return ev.given[v] != "" }, roots...)
+	for v, name := range ev.staged {
+		ev.named[v], ev.varies[v] = name, width > 1
+	}
+	order := kernel.OrderUpTo(func(v *kernel.Value) bool { return ev.named[v] != "" }, roots...)
 	for _, v := range order {
 		ev.hoist(v)
 	}
@@ -145,11 +150,18 @@ func (ev *evaluation) hoist(v *kernel.Value) {
 }
 
 func (ev *evaluation) address(load *kernel.Value, fixed index.Expr) string {
+	if len(load.Args) == 0 && ev.whole {
+		return ev.wholeAddress(fixed)
+	}
 	if len(load.Args) == 0 {
 		return fixed.String()
 	}
 	return fmt.Sprintf("%v + %d*(%s)%s", fixed, load.Stride, ev.index, ev.named[load.Args[0]])
 }
+
+// wholeAddress keeps the C compiler from adding up the terms of a 32-bit address in 64 bits, which
+// costs more than it saves where they are not plain multiples of the loop's counters.
+func (e *emitter) wholeAddress(at index.Expr) string { return fmt.Sprintf("%s(%v)", e.unsigned(), at) }
 
 func (ev *evaluation) define(v *kernel.Value) {
 	text := ev.spell(v)
@@ -173,7 +185,10 @@ func (ev *evaluation) spell(v *kernel.Value) string {
 	case kernel.InBounds:
 		return orTrue(guard)
 	case kernel.Load:
-		return zeroUnless(guard, widened(v.DType, fmt.Sprintf("%s[%s]", ev.buffers[v.Buffer], ev.address(v, v.Index))))
+		if guard != "" { // the address stands outside the test, where its parts can be shared
+			return widened(v.DType, fmt.Sprintf("load<1>(%s, %s)[0]", offset(ev.buffers[v.Buffer], ev.address(v, v.Index)), guard))
+		}
+		return widened(v.DType, fmt.Sprintf("%s[%s]", ev.buffers[v.Buffer], ev.address(v, v.Index)))
 	case kernel.Checked:
 		ev.faults = true
 		check := ev.plan.Checks[v.Number]

@@ -62,14 +62,8 @@ func (e exactTrial) operand(name string, shape ...int) *ir.Node {
 	return e.Param(name, ir.Init{}, e.dtype, shape...)
 }
 
-func runExact(t *testing.T, r trial, halves bool, tolerance tolerance, define func(e exactTrial) *ir.Node) {
-	e := exactTrial{Builder: ir.NewBuilder().Named("test"), Rand: r.random(), given: tensors{}}
-	e.dtype = pick(e.Rand, ir.F32, ir.F32, ir.F32, ir.F32, ir.F32, ir.F64, ir.F64, ir.I32)
-	if halves && e.IntN(4) == 0 { // results are then rounded, but in one way only
-		e.dtype = pick(e.Rand, ir.BF16, ir.F16)
-	}
-	precision := pick(e.Rand, kernel.Strict, kernel.TF32, kernel.BF16)
-	y := define(e)
+// finish returns the graph of y and, for floats, of its gradients.
+func (e exactTrial) finish(t *testing.T, y *ir.Node) *ir.Graph {
 	if e.dtype.IsFloat() {
 		e.values("dy", y.Shape)
 		e.Output(ir.LossOutput, nn.Sum(e.Builder, e.Mul(y, e.Input("dy", e.dtype, y.Shape...)), false))
@@ -82,6 +76,17 @@ func runExact(t *testing.T, r trial, halves bool, tolerance tolerance, define fu
 	if e.dtype.IsFloat() {
 		g = gradients(t, g)
 	}
+	return g
+}
+
+func runExact(t *testing.T, r trial, halves bool, tolerance tolerance, define func(e exactTrial) *ir.Node) {
+	e := exactTrial{Builder: ir.NewBuilder().Named("test"), Rand: r.random(), given: tensors{}}
+	e.dtype = pick(e.Rand, ir.F32, ir.F32, ir.F32, ir.F32, ir.F32, ir.F64, ir.F64, ir.I32)
+	if halves && e.IntN(4) == 0 { // results are then rounded, but in one way only
+		e.dtype = pick(e.Rand, ir.BF16, ir.F16)
+	}
+	precision := pick(e.Rand, kernel.Strict, kernel.TF32, kernel.BF16)
+	g := e.finish(t, define(e))
 	want := evaluate(t, g, e.given, 2)
 	on(t, r.configs(tunedHost), func(d device) {
 		compare(d.T, d.startAt(precision, g, e.given).run(2), want, tolerance)

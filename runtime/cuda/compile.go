@@ -109,6 +109,9 @@ func (c *compiler) compile(sources []source) ([]*Binary, error) {
 
 func (c *compiler) fill(b *Binary, text string) (err error) {
 	options := []string{"-std=c++17", "--fmad=false", "-default-device", "-w", fmt.Sprintf("-arch=sm_%d", c.arch)}
+	if c.arch == 90 {
+		options[len(options)-1] += "a" // for products by warpgroups
+	}
 	if c.nvrtc.major >= 13 {
 		options = append(options, "--no-cache") // its own cache would start the driver, and repeat ours
 	}

@@ -1,5 +1,5 @@
 // k0_fc_loss
-// 128 blocks, 109824 bytes of shared memory
+// 256 blocks, 73728 bytes of shared memory
 // stage 0 computes ["fc" "loss"]
 // in0 is f32[393216] "x"
 // state1 is f32[491520] "fc.weight"
@@ -7,46 +7,48 @@
 // in3 is f32[327680] "y"
 // tmp4 is f32[327680] "loss"
 // tmp5 is f32[327680] "loss"
-extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float* in0, const float* state1, const float* state2, const float* in3, float* tmp4, float* tmp5) {
+extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float* in0, const float* state1, const float* state2, const float* in3, float* tmp4, float* tmp5) {
   await_earlier_launches();
   const int block = blockIdx.x;
   ASSUME(block >= 0);
   // stage 0: contract [512,640] over [768]
-  // tile 64x40x128, 8x10 registers on 8x4 lanes, warps 1x1x8, 2 buffers
-  const int batch = block / 128, first_m = block / 16 % 8 * 64, first_n = block % 16 * 40;
-  using A = Panel<64, 128, true, 132>;
-  using B = Panel<40, 128, true, 132>;
+  // tile 32x40x128, 4x5 registers on 8x4 lanes, warps 1x2x4, 2 buffers
+  const int batch = block / 256, first_m = block / 16 % 16 * 32, first_n = block % 16 * 40;
+  using A = Panel<32, 128, true, 128, 4>;
+  using B = Panel<40, 128, true, 128, 4>;
   float* const panels = (float*)shared_memory();
-  ScalarTile<float, A, B, WarpGrid<1, 1>, 8, 10, 8> tile;
-  const auto fetch = [&](int slab, int buffer) {
+  ScalarTile<float, A, B, WarpGrid<1, 2>, 4, 5, 8> tile;
+  const auto copy = [&](int slab, int buffer, int part, int parts) ALWAYS_INLINE {
     #pragma unroll
-    for (int round = 0; round < 8; round++) {
-      const int line = round % 8 * 8 + (int)(threadIdx.x % Threads) / 32, step = round / 8 * 32 + (int)threadIdx.x % 32, m = first_m / 1 + line;
+    for (int round = 0; round < 4; round++) {
+      const int line = round % 4 * 8 + (int)(threadIdx.x % Threads) / 32, step = round / 4 * 32 + (int)threadIdx.x % 32, m = first_m / 1 + line;
       const int k = slab * 32 + step;
-      copy_async<16>(panels + buffer * (A::size + B::size) + A::at(line * 1, step * 4), in0 + (4*k + 768*m), true);
+      if (round % parts == part) copy_async<16>(A::at(panels + buffer * (A::size + B::size), threadIdx.x / 32 * 1, threadIdx.x % 32 * 4, round % 4 * 8 * 1, round / 4 * 32 * 4), in0 + (u32(4*k + 768*m)), true);
     }
     #pragma unroll
     for (int round = 0; round < 5; round++) {
       const int line = round % 5 * 8 + (int)(threadIdx.x % Threads) / 32, step = round / 5 * 32 + (int)threadIdx.x % 32, n = first_n / 1 + line;
       const int k = slab * 32 + step;
-      copy_async<16>(panels + buffer * (A::size + B::size) + A::size + B::at(line * 1, step * 4), state1 + (4*k + 768*n), true);
+      if (round % parts == part) copy_async<16>(B::at(panels + buffer * (A::size + B::size) + A::size, threadIdx.x / 32 * 1, threadIdx.x % 32 * 4, round % 5 * 8 * 1, round / 5 * 32 * 4), state1 + (u32(4*k + 768*n)), true);
     }
   };
-  pipeline<6, 2, true>(fetch, [&](int buffer) {
-    tile.add(panels + buffer * (A::size + B::size), panels + buffer * (A::size + B::size) + A::size);
-  });
+  const auto request = [&](int slab) ALWAYS_INLINE {
+  };
+  const auto deliver = [&](int slab, int buffer) ALWAYS_INLINE {
+  };
+  pipeline<6, 2, true, A, B>(tile, panels, copy, request, deliver);
   float* const slices = (float*)shared_memory();
-  tile.spill<64, 44>(slices);
+  tile.spill<32, 44>(slices);
   __syncthreads();
   {
     constexpr int pass = 0;
-    Vec<float, 4> result0[3];
-    Vec<float, 4> result1[3];
+    Vec<float, 4> result0[2];
+    Vec<float, 4> result1[2];
     #pragma unroll
-    for (int round = 0; round < 3; round++) {
-      const int row = at_most(((pass * 3 + round) * Threads + (int)threadIdx.x) / 10, 63), col = ((pass * 3 + round) * Threads + (int)threadIdx.x) % 10;
+    for (int round = 0; round < 2; round++) {
+      const int row = at_most(((pass * 2 + round) * Threads + (int)threadIdx.x) / 10, 31), col = ((pass * 2 + round) * Threads + (int)threadIdx.x) % 10;
       const int m = first_m + row, n = first_n / 4 + col;
-      const auto sum = sum_slices<4, 8, 2816>(slices + (m - first_m) * 44 + (n * 4 - first_n));
+      const auto sum = sum_slices<4, 4, 1408>(slices + (m - first_m) * 44 + (n * 4 - first_n));
       const auto v2 = load<4>(state2 + (4*n));
       const auto v3 = load<4>(in3 + (640*m + 4*n));
       #pragma unroll
@@ -59,10 +61,10 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
       }
     }
     #pragma unroll
-    for (int round = 0; round < 3; round++) {
-      const int row = at_most(((pass * 3 + round) * Threads + (int)threadIdx.x) / 10, 63), col = ((pass * 3 + round) * Threads + (int)threadIdx.x) % 10;
+    for (int round = 0; round < 2; round++) {
+      const int row = at_most(((pass * 2 + round) * Threads + (int)threadIdx.x) / 10, 31), col = ((pass * 2 + round) * Threads + (int)threadIdx.x) % 10;
       const int m = first_m + row, n = first_n / 4 + col;
-      if (((pass * 3 + round) * Threads + (int)threadIdx.x) / 10 < 64) {
+      if (((pass * 2 + round) * Threads + (int)threadIdx.x) / 10 < 32) {
         store(tmp4 + (640*m + 4*n), result0[round]);
         store(tmp5 + (640*m + 4*n), result1[round]);
       }
@@ -70,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
   }
 }
 // k1_fc_loss
-// 188 blocks, 98304 bytes of shared memory
+// 316 blocks, 90112 bytes of shared memory
 // stage 0 computes ["fc"]
 // stage 1 computes ["loss"]
 // stage 2 computes ["fc"]
@@ -81,46 +83,48 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
 // tmp4 is f32[327680] "loss"
 // tmp5 is f32[80] "loss"
 // state6 is f32[640] "fc.bias"
-extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float* tmp0, const float* in1, float* state2, const double* state3, const float* tmp4, float* tmp5, float* state6) {
+extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float* tmp0, const float* in1, float* state2, const double* state3, const float* tmp4, float* tmp5, float* state6) {
   await_earlier_launches();
-  if (blockIdx.x < 128) {
+  if (blockIdx.x < 256) {
     const int block = blockIdx.x;
     ASSUME(block >= 0);
     // stage 0: contract [640,768] over [512]
-    // tile 80x48x64, 10x6 registers on 8x4 lanes, warps 1x2x4, 3 buffers
-    const int batch = block / 128, first_m = block / 16 % 8 * 80, first_n = block % 16 * 48;
-    using A = Panel<80, 64, false, 80>;
-    using B = Panel<48, 64, false, 48>;
+    // tile 40x48x128, 5x6 registers on 8x4 lanes, warps 1x2x4, 2 buffers
+    const int batch = block / 256, first_m = block / 16 % 16 * 40, first_n = block % 16 * 48;
+    using A = Panel<40, 128, false, 40, 0>;
+    using B = Panel<48, 128, false, 48, 0>;
     float* const panels = (float*)shared_memory();
-    ScalarTile<float, A, B, WarpGrid<1, 2>, 10, 6, 8> tile;
-    const auto fetch = [&](int slab, int buffer) {
+    ScalarTile<float, A, B, WarpGrid<1, 2>, 5, 6, 8> tile;
+    const auto copy = [&](int slab, int buffer, int part, int parts) ALWAYS_INLINE {
       #pragma unroll
       for (int round = 0; round < 5; round++) {
-        const int line = (round * Threads + (int)threadIdx.x) % 20, step = (round * Threads + (int)threadIdx.x) / 20, m = first_m / 4 + line;
-        const int k = slab * 64 + step;
-        copy_async<16>(panels + buffer * (A::size + B::size) + A::at(line * 4, step * 1), tmp0 + (640*k + 4*m), true);
+        const int line = (round * Threads + (int)threadIdx.x) % 10, step = (round * Threads + (int)threadIdx.x) / 10, m = first_m / 4 + line;
+        const int k = slab * 128 + step;
+        if (round % parts == part) copy_async<16>(A::at(panels + buffer * (A::size + B::size), (round * Threads + (int)threadIdx.x) % 10 * 4, (round * Threads + (int)threadIdx.x) / 10 * 1, 0 * 4, 0 * 1), tmp0 + (u32(640*k + 4*m)), true);
       }
       #pragma unroll
-      for (int round = 0; round < 3; round++) {
+      for (int round = 0; round < 6; round++) {
         const int line = (round * Threads + (int)threadIdx.x) % 12, step = (round * Threads + (int)threadIdx.x) / 12, n = first_n / 4 + line;
-        const int k = slab * 64 + step;
-        copy_async<16>(panels + buffer * (A::size + B::size) + A::size + B::at(line * 4, step * 1), in1 + (768*k + 4*n), true);
+        const int k = slab * 128 + step;
+        if (round % parts == part) copy_async<16>(B::at(panels + buffer * (A::size + B::size) + A::size, (round * Threads + (int)threadIdx.x) % 12 * 4, (round * Threads + (int)threadIdx.x) / 12 * 1, 0 * 4, 0 * 1), in1 + (u32(768*k + 4*n)), true);
       }
     };
-    pipeline<8, 3, true>(fetch, [&](int buffer) {
-      tile.add(panels + buffer * (A::size + B::size), panels + buffer * (A::size + B::size) + A::size);
-    });
+    const auto request = [&](int slab) ALWAYS_INLINE {
+    };
+    const auto deliver = [&](int slab, int buffer) ALWAYS_INLINE {
+    };
+    pipeline<4, 2, true, A, B>(tile, panels, copy, request, deliver);
     float* const slices = (float*)shared_memory();
-    tile.spill<80, 52>(slices);
+    tile.spill<40, 52>(slices);
     __syncthreads();
     {
       constexpr int pass = 0;
-      Vec<float, 4> result0[4];
+      Vec<float, 4> result0[2];
       #pragma unroll
-      for (int round = 0; round < 4; round++) {
-        const int row = at_most(((pass * 4 + round) * Threads + (int)threadIdx.x) / 12, 79), col = ((pass * 4 + round) * Threads + (int)threadIdx.x) % 12;
+      for (int round = 0; round < 2; round++) {
+        const int row = at_most(((pass * 2 + round) * Threads + (int)threadIdx.x) / 12, 39), col = ((pass * 2 + round) * Threads + (int)threadIdx.x) % 12;
         const int m = first_m + row, n = first_n / 4 + col;
-        const auto sum = sum_slices<4, 4, 4160>(slices + (m - first_m) * 52 + (n * 4 - first_n));
+        const auto sum = sum_slices<4, 4, 2080>(slices + (m - first_m) * 52 + (n * 4 - first_n));
         const auto v1 = load<4>(state2 + (768*m + 4*n));
         const double v2 = state3[0];
         const float v3 = (float)v2;
@@ -132,16 +136,16 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
         }
       }
       #pragma unroll
-      for (int round = 0; round < 4; round++) {
-        const int row = at_most(((pass * 4 + round) * Threads + (int)threadIdx.x) / 12, 79), col = ((pass * 4 + round) * Threads + (int)threadIdx.x) % 12;
+      for (int round = 0; round < 2; round++) {
+        const int row = at_most(((pass * 2 + round) * Threads + (int)threadIdx.x) / 12, 39), col = ((pass * 2 + round) * Threads + (int)threadIdx.x) % 12;
         const int m = first_m + row, n = first_n / 4 + col;
-        if (((pass * 4 + round) * Threads + (int)threadIdx.x) / 12 < 80) {
+        if (((pass * 2 + round) * Threads + (int)threadIdx.x) / 12 < 40) {
           store(state2 + (768*m + 4*n), result0[round]);
         }
       }
     }
-  } else if (blockIdx.x < 168) {
-    const int block = blockIdx.x - 128;
+  } else if (blockIdx.x < 296) {
+    const int block = blockIdx.x - 256;
     ASSUME(block >= 0);
     // stage 1: reduce [80] over [4096]
     {
@@ -167,7 +171,7 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
       }
     }
   } else {
-    const int block = blockIdx.x - 168;
+    const int block = blockIdx.x - 296;
     ASSUME(block >= 0);
     // stage 2: reduce [640] over [512]
     {

@@ -1,17 +1,17 @@
 // Everything that needs inline PTX. A build for the host defines NNC_HOST and brings its own.
 #ifndef NNC_HOST
 
-// The block's dynamic shared memory, 16-byte aligned.
+// The block's dynamic shared memory, 1024-byte aligned.
 __device__ __forceinline__ char* shared_memory() {
-  extern __shared__ __align__(128) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   return memory;
 }
 
-// Lets the next launch start up, and returns once earlier launches have finished and their writes are visible.
+// Returns once earlier launches have finished and their writes are visible. No kernel lets the next
+// one start before it ends: early blocks crowd onto the idle multiprocessors, which is slower.
 __device__ __forceinline__ void await_earlier_launches() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -115,6 +115,18 @@ __device__ __forceinline__ unsigned convert_pair(float low, float high) {
 // The exponential in two instructions. It is off by about 2 + |x| ulp, and flushes tiny results to zero.
 __device__ __forceinline__ float rough_exp(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+  return x;
+}
+
+// Within 2 ulp, and 0 where the result would be subnormal.
+__device__ __forceinline__ float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Needs sm_80.
+__device__ __forceinline__ float larger_or_nan(float x, float y) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
   return x;
 }
 

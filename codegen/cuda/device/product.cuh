@@ -2,34 +2,74 @@
 // axis after another. Its warps form a WarpRows x WarpCols grid over the tile, and each of the
 // Slices such grids takes its share of every slab; the epilogue adds the slices up.
 
-// One slab of an operand: Lines rows of A or columns of B, by Depth. The axis that is
-// contiguous in global memory stays so, and Stride is padded against bank conflicts.
-template <int Lines, int Depth, bool DepthIsContiguous, int Stride>
+// One slab of an operand: Lines rows of A or columns of B, by Depth. The axis that is contiguous
+// in global memory stays so. Against bank conflicts, either Stride is padded or, if Piece is not 0,
+// each line permutes its pieces of that many elements. Padding makes copies fetch sectors twice.
+template <int Lines, int Depth, bool DepthIsContiguous, int Stride, int Piece>
 struct Panel {
   static constexpr int depth = Depth;
   static constexpr bool along_depth = DepthIsContiguous;
   static constexpr int size = (along_depth ? Lines : Depth) * Stride;
-  static INLINE int at(int line, int k) { return along_depth ? line * Stride + k : k * Stride + line; }
+
+  // Points to line + more_lines at step k + more_steps. Those two are known when compiling,
+  // and are added last so that they become part of the instruction.
+  template <class T>
+  static INLINE T* at(T* panel, int line, int k, int more_lines, int more_steps) {
+    if constexpr (!along_depth) {
+      return panel + (k * Stride + line) + (more_steps * Stride + more_lines);
+    } else if constexpr (Piece == 0) {
+      return panel + (line * Stride + k) + (more_lines * Stride + more_steps);
+    } else {
+      constexpr int Pieces = Depth < 8 * Piece ? Depth / Piece : 8, Span = Pieces * Piece;
+      const int turn = (line + more_lines % 8 & 7) / (8 / Pieces) * Piece;
+      return panel + (line * Stride + (k + more_steps % Span ^ turn)) + (more_lines * Stride + more_steps / Span * Span);
+    }
+  }
 };
 
-// Calls fetch(slab, buffer) and later use(buffer) for each slab, with Buffers - 1 fetches under way.
-template <int Slabs, int Buffers, bool Async, class Fetch, class Use>
-INLINE void pipeline(Fetch fetch, Use use) {
-#pragma unroll
-  for (int slab = 0; slab < Buffers - 1; slab++) {
-    if (slab < Slabs) fetch(slab, slab);
-    if constexpr (Async) commit_copies();
+__device__ const Vec<float, 4> ones = {{1, 1, 1, 1}};
+
+#define ALWAYS_INLINE __attribute__((always_inline))
+
+// Takes the tile through all slabs. Operands that can be copied are fetched Buffers - 1 slabs ahead by
+// copy(slab, buffer, part, parts), a part at a time between the tile's steps, since a burst of copies
+// would stall every warp at once. The others are loaded into registers by request(slab), and computed
+// and put in their panel one slab later by deliver(slab, buffer).
+template <int Slabs, int Buffers, bool Copies, class A, class B, class Tile, class T, class Copy, class Request, class Deliver>
+INLINE void pipeline(Tile& tile, const T* panels, Copy copy, Request request, Deliver deliver) {
+  constexpr int Lag = Tile::asynchronous && Buffers >= 4;  // slabs that the tile may still be reading
+  constexpr int Ahead = Buffers - 1 - Lag;
+  request(0);
+  if constexpr (Copies) {
+#pragma unroll 1
+    for (int slab = 0; slab < Ahead; slab++) {
+      if (Slabs >= Ahead || slab < Slabs) copy(slab, slab, 0, 1);
+      commit_copies();
+    }
   }
-  int used = 0, filled = Buffers - 1;
+  deliver(0, 0);
+  if (Slabs > 1) request(1);
+  if constexpr (Tile::asynchronous) tile.pin_sums();
+  int used = 0, filled = Ahead;
 #pragma unroll 1
   for (int slab = 0; slab < Slabs; slab++) {
-    if constexpr (Async) await_copies<Buffers - 2>();
+    if constexpr (Copies) await_copies<Ahead - 1>();
+    if constexpr (Tile::asynchronous) tile.template settle<Lag>();
     __syncthreads();
-    if (Slabs >= Buffers && slab + Buffers - 1 < Slabs) fetch(slab + Buffers - 1, filled);
-    if constexpr (Async) commit_copies();
-    use(used);
-    filled = used;
+    const T* const a = panels + used * (A::size + B::size);
+    tile.add(a, a + A::size, [&](int step, int steps) ALWAYS_INLINE {
+      const int parts = Ahead > 1 && steps >= 4 ? steps : 1;  // the last copies need time to arrive
+      if (Slabs > Ahead && step < parts && slab + Ahead < Slabs) copy(slab + Ahead, filled, step, parts);
+    });
+    if constexpr (Copies) commit_copies();
     used = used == Buffers - 1 ? 0 : used + 1;
+    filled = filled == Buffers - 1 ? 0 : filled + 1;
+    if (Slabs > 1 && slab + 1 < Slabs) deliver(slab + 1, used);
+    if (Slabs > 2 && slab + 2 < Slabs) request(slab + 2);
+  }
+  if constexpr (Tile::asynchronous) {
+    tile.template settle<0>();
+    tile.pin_sums();
   }
   __syncthreads();
 }
@@ -40,27 +80,27 @@ template <class T, class P, int Count, int Lanes>
 struct Share {
   static constexpr int Wide = sizeof(T) == 8 ? 2 : 4;
 
-  // Calls visit(first of the thread's lines, its line in the panel, a Vec as wide as the piece).
+  // Calls visit(first of the thread's lines, the lane's place in the panel, the piece's, a Vec as wide as the piece).
   template <int Width = P::along_depth ? 1 : Wide, int Done = 0, class Visit>
   static INLINE void each_piece(int lane, Visit visit) {
     constexpr int End = Done + (Count - Done) / Width * Width;
 #pragma unroll
-    for (int i = Done; i < End; i += Width) visit(i, i * Lanes + lane * Width, Vec<T, Width>{});
+    for (int i = Done; i < End; i += Width) visit(i, lane * Width, i * Lanes, Vec<T, Width>{});
     if constexpr (End < Count) each_piece<Width / 2, End>(lane, visit);
   }
 
-  // Reads Wide steps of depth, from k on.
-  static INLINE void read(T (&to)[Count][Wide], const T* panel, int lane, int k) {
-    each_piece(lane, [&](int i, int line, auto piece) {
+  // Reads Wide steps of depth from start + k on, for the warp whose lines begin at `first`.
+  static INLINE void read(T (&to)[Count][Wide], const T* panel, int first, int start, int lane, int k) {
+    each_piece(lane, [&](int i, int line, int more, auto piece) {
       constexpr int Width = sizeof(piece) / sizeof(T);
       if constexpr (P::along_depth) {
-        const Vec<T, Wide> run = load<Wide>(panel + P::at(line, k));
+        const Vec<T, Wide> run = load<Wide>(P::at(panel, first + line, start, more, k));
 #pragma unroll
         for (int d = 0; d < Wide; d++) to[i][d] = run[d];
       } else {
 #pragma unroll
         for (int d = 0; d < Wide; d++) {
-          piece = load<Width>(panel + P::at(line, k + d));
+          piece = load<Width>(P::at(panel, first + line, start, more, k + d));
 #pragma unroll
           for (int j = 0; j < Width; j++) to[i + j][d] = piece[j];
         }
@@ -83,17 +123,23 @@ struct ScalarTile {
   static constexpr int LaneCols = 32 / LaneRows;
   using Left = Share<T, A, Rows, LaneRows>;
   using Right = Share<T, B, Cols, LaneCols>;
+  static constexpr bool asynchronous = false;
   T sums[Rows][Cols] = {};
 
-  INLINE void add(const T* a, const T* b) {
+  // Each quad of lanes is a 2 x 2 square, since shared memory serves a vector to such pairs at twice the rate.
+  static INLINE int lane_row() { return threadIdx.x % 32 / (2 * LaneCols) * 2 + threadIdx.x / 2 % 2; }
+  static INLINE int lane_col() { return threadIdx.x % (2 * LaneCols) / 4 * 2 + threadIdx.x % 2; }
+
+  // Adds a slab, and calls meanwhile(step, steps) along the way.
+  template <class Meanwhile>
+  INLINE void add(const T* a, const T* b, Meanwhile meanwhile) {
     constexpr int Share = A::depth / Warps::slices, Wide = Left::Wide;
-    a += A::at(Warps::row() * Rows * LaneRows, Warps::slice() * Share);
-    b += B::at(Warps::col() * Cols * LaneCols, Warps::slice() * Share);
 #pragma unroll
     for (int k = 0; k < Share; k += Wide) {
       T left[Rows][Wide], right[Cols][Wide];
-      Left::read(left, a, threadIdx.x % 32 / LaneCols, k);
-      Right::read(right, b, threadIdx.x % LaneCols, k);
+      Left::read(left, a, Warps::row() * Rows * LaneRows, Warps::slice() * Share, lane_row(), k);
+      Right::read(right, b, Warps::col() * Cols * LaneCols, Warps::slice() * Share, lane_col(), k);
+      meanwhile(k / Wide, Share / Wide);
 #pragma unroll
       for (int d = 0; d < Wide; d++) {
 #pragma unroll
@@ -108,13 +154,13 @@ struct ScalarTile {
   template <int TileRows, int Stride>
   INLINE void spill(T* to) const {
     to += (Warps::slice() * TileRows + Warps::row() * Rows * LaneRows) * Stride + Warps::col() * Cols * LaneCols;
-    Left::each_piece(threadIdx.x % 32 / LaneCols, [&](int i, int row, auto rows) {
+    Left::each_piece(lane_row(), [&](int i, int row, int more_rows, auto rows) {
 #pragma unroll
       for (int r = 0; r < (int)(sizeof(rows) / sizeof(T)); r++) {
-        Right::each_piece(threadIdx.x % LaneCols, [&](int j, int col, auto piece) {
+        Right::each_piece(lane_col(), [&](int j, int col, int more_cols, auto piece) {
 #pragma unroll
           for (int c = 0; c < (int)(sizeof(piece) / sizeof(T)); c++) piece[c] = sums[i + r][j + c];
-          store(to + (row + r) * Stride + col, piece);
+          store(to + (row * Stride + col) + ((more_rows + r) * Stride + more_cols), piece);
         });
       }
     });
@@ -127,20 +173,37 @@ INLINE double tensor_operand(double x) { return x; }
 // Sums on tensor cores, Rows x Cols fragments of 16 x 8 in each warp.
 template <class T, class A, class B, class Warps, int Rows, int Cols>
 struct TensorTile {
+  static constexpr bool asynchronous = false;
   T sums[Rows][Cols][4] = {};
 
-  INLINE void add(const T* a, const T* b) {
+  // Reads Count pieces of 8 lines by 4 steps, in the order of the registers that A or B operands take.
+  template <class P, bool IsA, int Count>
+  static INLINE void read(T (&to)[Count / (IsA ? 4 : 2)][IsA ? 4 : 2], const T* panel, int first, int start, int k) {
+    constexpr int Each = IsA ? 4 : 2;
+    const auto line = [](int piece) { return IsA ? piece / 4 * 16 + piece % 2 * 8 : piece / 2 * 8; };
+    const auto step = [](int piece) { return (IsA ? piece / 2 : piece) % 2 * 4; };
+    constexpr int InFours = sizeof(T) == 4 && P::along_depth ? Count / 4 * 4 : 0;
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < InFours; i += 4) {
+      unsigned words[4];
+      load_fragments<false>(words, (const u16*)P::at(panel, first + line(lane / 8) + lane % 8, start + step(lane / 8), i * 4, k));
+#pragma unroll
+      for (int j = 0; j < 4; j++) to[(i + j) / Each][j % Each] = tensor_operand(__uint_as_float(words[j]));
+    }
+#pragma unroll
+    for (int i = InFours; i < Count; i++) to[i / Each][i % Each] = tensor_operand(*P::at(panel, first + lane / 4, start + lane % 4, line(i), k + step(i)));
+  }
+
+  template <class Meanwhile>
+  INLINE void add(const T* a, const T* b, Meanwhile meanwhile) {
     constexpr int Share = A::depth / Warps::slices;
-    const int group = threadIdx.x % 32 / 4, quad = threadIdx.x % 4;
-    a += A::at(Warps::row() * Rows * 16 + group, Warps::slice() * Share + quad);
-    b += B::at(Warps::col() * Cols * 8 + group, Warps::slice() * Share + quad);
 #pragma unroll
     for (int k = 0; k < Share; k += 8) {
       T left[Rows][4], right[Cols][2];
-#pragma unroll
-      for (int i = 0; i < Rows * 4; i++) left[i / 4][i % 4] = tensor_operand(a[A::at(i / 4 * 16 + i % 2 * 8, k + i / 2 % 2 * 4)]);
-#pragma unroll
-      for (int j = 0; j < Cols * 2; j++) right[j / 2][j % 2] = tensor_operand(b[B::at(j / 2 * 8, k + j % 2 * 4)]);
+      read<A, true, Rows * 4>(left, a, Warps::row() * Rows * 16, Warps::slice() * Share, k);
+      read<B, false, Cols * 2>(right, b, Warps::col() * Cols * 8, Warps::slice() * Share, k);
+      meanwhile(k / 8, Share / 8);
 #pragma unroll
       for (int i = 0; i < Rows * Cols; i++) multiply_fragments(sums[i / Cols][i % Cols], left[i / Cols], right[i % Cols]);
     }
@@ -163,23 +226,23 @@ template <bool BF16, class A, class B, class Warps, int Rows, int Cols>
 struct HalfTile : TensorTile<float, A, B, Warps, Rows, Cols> {
   // Reads 16 lines by 16 steps as four quarters, in the order of the registers that an A or a B operand takes.
   template <class P, bool IsA>
-  static INLINE void read(unsigned (&to)[4], const u16* corner) {
+  static INLINE void read(unsigned (&to)[4], const u16* panel, int first, int start, int more, int k) {
     const int row = threadIdx.x % 8, minor = threadIdx.x & 8, major = threadIdx.x / 2 & 8;
-    const int line = IsA ? minor : major, k = IsA ? major : minor;
-    load_fragments<!P::along_depth>(to, corner + (P::along_depth ? P::at(line + row, k) : P::at(line, k + row)));
+    const int line = first + (IsA ? minor : major), step = start + (IsA ? major : minor);
+    load_fragments<!P::along_depth>(to, P::along_depth ? P::at(panel, line + row, step, more, k) : P::at(panel, line, step + row, more, k));
   }
 
-  INLINE void add(const u16* a, const u16* b) {
+  template <class Meanwhile>
+  INLINE void add(const u16* a, const u16* b, Meanwhile meanwhile) {
     constexpr int Share = A::depth / Warps::slices;
-    a += A::at(Warps::row() * Rows * 16, Warps::slice() * Share);
-    b += B::at(Warps::col() * Cols * 8, Warps::slice() * Share);
 #pragma unroll
     for (int k = 0; k < Share; k += 16) {
       unsigned left[Rows][4], right[Cols / 2][4];
 #pragma unroll
-      for (int i = 0; i < Rows; i++) read<A, true>(left[i], a + A::at(i * 16, k));
+      for (int i = 0; i < Rows; i++) read<A, true>(left[i], a, Warps::row() * Rows * 16, Warps::slice() * Share, i * 16, k);
 #pragma unroll
-      for (int j = 0; j < Cols / 2; j++) read<B, false>(right[j], b + B::at(j * 16, k));
+      for (int j = 0; j < Cols / 2; j++) read<B, false>(right[j], b, Warps::col() * Cols * 8, Warps::slice() * Share, j * 16, k);
+      meanwhile(k / 16, Share / 16);
 #pragma unroll
       for (int i = 0; i < Rows; i++) {
 #pragma unroll
@@ -188,6 +251,17 @@ struct HalfTile : TensorTile<float, A, B, Warps, Rows, Cols> {
     }
   }
 };
+
+// Multiplies Rows rows of A, which are interleaved in the panel, by whole columns of B.
+template <int Rows, int Columns, int Depth>
+INLINE void add_shallow(float (&sums)[Rows][Columns], const float* panel, const float (&columns)[Columns][Depth]) {
+#pragma unroll
+  for (int k = 0; k < Depth; k++) {
+    const Vec<float, Rows> a = load<Rows>(panel + k * Rows);
+#pragma unroll
+    for (int i = 0; i < Rows * Columns; i++) sums[i % Rows][i / Rows] = multiply_add(a[i % Rows], columns[i / Rows][k], sums[i % Rows][i / Rows]);
+  }
+}
 
 // Adds up N neighbouring results from slices that lie Distance apart.
 template <int N, int Slices, int Distance, class T>

@@ -1,8 +1,29 @@
 // Reductions across threads, always in the same order.
 struct Add { template <class T> INLINE T operator()(T x, T y) const { return x + y; } };
 struct Mul { template <class T> INLINE T operator()(T x, T y) const { return x * y; } };
-struct Max { template <class T> INLINE T operator()(T x, T y) const { return maximum(x, y); } };
+struct Max {
+  template <class T> INLINE T operator()(T x, T y) const { return maximum(x, y); }
+#if __CUDA_ARCH__ >= 800
+  INLINE float operator()(float x, float y) const { return larger_or_nan(x, y); }
+#endif
+};
 struct Min { template <class T> INLINE T operator()(T x, T y) const { return minimum(x, y); } };
+
+// A thread's largest value, and the first and last turn in which it met it.
+template <class T>
+struct Peak {
+  T value;
+  int first, last;
+
+  INLINE void note(T x, int turn) {
+    if (x > value) first = turn;
+    if (x >= value) last = turn;
+    value = Max()(value, x);
+  }
+
+  // The turns in which an element may tie with the maximum over all threads. Everything ties with NaN.
+  INLINE Peak ties(T maximum, int turns) const { return maximum != maximum ? Peak{value, 0, turns - 1} : value < maximum ? Peak{value, 0, -1} : *this; }
+};
 
 template <class T> INLINE T swap_with_lane(T x, int distance) {
   if constexpr (sizeof(T) < 4) return (T)__shfl_xor_sync(0xffffffff, (int)x, distance);

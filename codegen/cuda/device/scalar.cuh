@@ -66,6 +66,21 @@ template <class T> INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 INLINE float sigmoid(float x) { return reciprocal(1 + exp(-x)); }  // within 2 ulp, and with no branch
 #endif
 
+// Two polynomials, for erf(x) / x - 1 below 1 and for log2(1 - erf(x)) above. It is
+// within 2 ulp like CUDA's own, which takes twice as long to select its coefficients.
+INLINE float quick_erf(float x) {
+  constexpr float near[] = {7.8538098e-05f, -0.000801017974f, 0.00518832635f, -0.026853811f, 0.112835854f, -0.37612626f, 0.128379166f};
+  constexpr float far[] = {-3.12873744e-05f, 0.000636712124f, -0.00606589159f, 0.0363678001f, -0.156414896f, -0.913543224f, -1.62963712f, 0.000271279627f};
+  const float size = fabs(x), square = x * x;
+  float p = near[0], q = far[0];
+#pragma unroll
+  for (int i = 1; i < 7; i++) p = fma(p, square, near[i]);
+#pragma unroll
+  for (int i = 1; i < 8; i++) q = fma(q, size, far[i]);
+  return size < 1 ? fma(p, x, x) : copysign(1 - quick_exp2(q), x);
+}
+INLINE double quick_erf(double x) { return erf(x); }
+
 template <class T> INLINE T magnitude(T x) { return x > 0 ? x : (T)(0 - (u64)x); }
 INLINE float magnitude(float x) { return fabs(x); }
 INLINE double magnitude(double x) { return fabs(x); }

@@ -93,6 +93,7 @@ template <int Bytes> void copy_async(void* to, const void* from, bool wanted) { 
 inline void prefetch_run(const void*, unsigned) { host::need(90, "a bulk prefetch"); }
 inline void commit_copies() { host::commit(); }
 template <int Pending> void await_copies() { host::await(Pending); }
+inline float quick_exp2(float x) { return __builtin_exp2f(x); }
 inline float f16_to_float(unsigned short bits) { return host::from_half(bits); }
 inline unsigned short float_to_f16(float x) { return host::to_half(x); }
 
@@ -138,4 +139,51 @@ template <bool BF16> void multiply_pairs(float (&c)[4], const unsigned (&a)[4], 
 inline void multiply_fragments(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
   host::need(90, "an f64 product");
   host::multiply(c, {{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
+}
+
+// The functions of codegen/cuda/device/warpgroup.cuh. A product reads its operands as late as it may.
+namespace host {
+struct Product { float* sums; int columns; bool bf16, turned[2]; unsigned long long operands[2]; unsigned group; };
+struct Products { Product started[16]; unsigned count, groups; };
+static Products products[256];
+
+// Reads an operand as its descriptor says: rows of 128 bytes, whose pieces are permuted by address.
+inline float described(const Product& p, int side, int line, int k) {
+  const unsigned long long d = p.operands[side];
+  const unsigned start = (d & 0x3fff) * 16, leading = (d >> 16 & 0x3fff) * 16, stride = (d >> 32 & 0x3fff) * 16;
+  const unsigned at = start + (p.turned[side] ? line / 64 * leading + k / 8 * stride + k % 8 * 128 + line % 64 * 2 : line / 8 * stride + line % 8 * 128 + k * 2);
+  const unsigned short bits = *(const unsigned short*)(shared() + (at ^ (at >> 3 & 0x70)));
+  return p.bf16 ? __uint_as_float(bits << 16) : from_half(bits);
+}
+
+inline void finish(const Product& p) {
+  const int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  for (int k = 0; k < 16; k++) {
+    const float upper = described(p, 0, row, k), lower = described(p, 0, row + 8, k);
+    for (int i = 0; i < p.columns / 4; i++) {
+      const float b = described(p, 1, i / 2 * 8 + column + i % 2, k);
+      p.sums[i / 2 * 4 + i % 2] += upper * b;
+      p.sums[i / 2 * 4 + i % 2 + 2] += lower * b;
+    }
+  }
+}
+}  // namespace host
+
+inline unsigned shared_address(const void* pointer) { return (const char*)pointer - host::shared(); }
+inline void publish_panels() {}
+inline void pin(float&) {}
+inline void begin_products() { host::need(90, "a product by warpgroups"); }
+inline void commit_products() { host::products[threadIdx.x].groups++; }
+template <bool BF16, bool TurnA, bool TurnB, int Cols> void start_product(float (&c)[Cols][4], unsigned long long a, unsigned long long b) {
+  host::Products& mine = host::products[threadIdx.x];
+  mine.started[mine.count++] = {c[0], Cols * 8, BF16, {TurnA, TurnB}, {a, b}, mine.groups};
+}
+template <int Pending> void await_products() {
+  host::Products& mine = host::products[threadIdx.x];
+  unsigned kept = 0;
+  for (unsigned i = 0; i < mine.count; i++) {
+    if (mine.started[i].group + Pending < mine.groups) host::finish(mine.started[i]);
+    else mine.started[kept++] = mine.started[i];
+  }
+  mine.count = kept;
 }
