@@ -36,6 +36,7 @@ var pipeline = []struct {
 	{"hoist", onGraph(hoistScans)},
 	{"simplify", onGraph(simplify)},
 	{"attention", prepareAttention},
+	{"totals", totalInScans},
 	{"autocast", autocast},
 	{"ones", sumWithProduct},
 	{"split", splitLongSums},

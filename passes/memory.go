@@ -52,13 +52,13 @@ func planMemory(c *compilation) error {
 }
 
 // keepOnChip gives each task's private buffers, smallest first, up to rowBytes
-// of shared memory for each row. It returns the other buffers.
+// of shared memory for each row; a cell needs none for them. It returns the other buffers.
 func keepOnChip(scratch []*kernel.Buffer, lives map[*kernel.Buffer]*lifetime, rowBytes int) []*kernel.Buffer {
 	slices.SortStableFunc(scratch, func(a, b *kernel.Buffer) int { return cmp.Compare(a.Bytes(), b.Bytes()) })
 	used := map[*unit]int{}
 	return slices.DeleteFunc(scratch, func(b *kernel.Buffer) bool {
 		u := lives[b].owner
-		if u == nil || u.Rows == 0 || u.unrolled || u.Cell || used[u]+b.Bytes()/u.Rows > rowBytes {
+		if u == nil || u.Rows == 0 || u.unrolled || !u.Cell && used[u]+b.Bytes()/u.Rows > rowBytes {
 			return false
 		}
 		used[u] += b.Bytes() / u.Rows

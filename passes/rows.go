@@ -24,6 +24,7 @@ func fuseRows(c *compilation) error {
 			c.placeLoop(u)
 		}
 	}
+	c.joinCells()
 	// A task that has shrunk to one block takes all later work with it, so those merges come last.
 	c.chainProducers(2, nil)
 	refused := map[kernel.Refusal]bool{}

@@ -1,6 +1,8 @@
 package passes
 
 import (
+	"slices"
+
 	"github.com/nnc-compiler/nnc/internal/cell"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 )
@@ -13,8 +15,83 @@ func (c *compilation) placeCell(u *unit) bool {
 		return false
 	}
 	u.Cell, u.cellTime = true, launchTime+found.Micros
-	for _, p := range found.Private {
-		p.Storage = kernel.OnChip
-	}
 	return true
+}
+
+// mostLinks is how many stages may lie between two loops of a wavefront.
+const mostLinks = 3
+
+// joinCells makes one wavefront of two cells and the stages between them, such as two
+// layers, a dropout and a projection, if that is predicted to be faster.
+func (c *compilation) joinCells() {
+	var extend func(path []*unit) bool
+	extend = func(path []*unit) bool {
+		return slices.ContainsFunc(path[0].producers(), func(p *unit) bool {
+			longer := append([]*unit{p}, path...)
+			return p.Cell && c.tryWavefront(longer) || p.soleStage() != nil && len(path) <= mostLinks && extend(longer)
+		})
+	}
+	for _, u := range slices.Clone(c.units) {
+		if u.Cell {
+			extend([]*unit{u})
+		}
+	}
+	c.units = survivors(c.units)
+}
+
+// tryWavefront joins units of which each reads the one before.
+func (c *compilation) tryWavefront(path []*unit) bool {
+	var joint kernel.Task
+	var reads, writes []*kernel.Buffer
+	apart := 0.0
+	for _, u := range path {
+		joint.Steps, apart = append(joint.Steps, u.Steps...), apart+u.time(c.Target)
+		reads, writes = append(reads, u.reads...), append(writes, u.writes...)
+	}
+	if len(joint.Stages()) > 2*mostTaskStages || len(reads)+len(writes) > 2*mostTaskBuffers {
+		return false
+	}
+	joint.Rows = rowsOver(joint.Stages(), writes)
+	found := cell.Of(&joint, c.Target, c.Precision)
+	if found == nil || launchTime+found.Micros > apart || hasDetour(path) {
+		return false
+	}
+	for _, u := range path[1:] {
+		chain(path[0], u, joint.Rows)
+	}
+	path[0].cellTime = launchTime + found.Micros
+	path[0].delayUsers()
+	return true
+}
+
+// hasDetour reports whether another unit must run between some of the given ones, which are in order.
+func hasDetour(units []*unit) bool {
+	seen := map[*unit]bool{}
+	var returns func(u *unit) bool
+	returns = func(u *unit) bool {
+		for next := range u.after {
+			if slices.Contains(units, next) {
+				if !slices.Contains(units, u) {
+					return true
+				}
+			} else if !seen[next] && next.level < units[len(units)-1].level {
+				if seen[next] = true; returns(next) {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	return slices.ContainsFunc(units, returns)
+}
+
+// delayUsers raises the levels of the units after u until the order holds again.
+func (u *unit) delayUsers() {
+	for raised := []*unit{u}; len(raised) > 0; raised = raised[1:] {
+		for next := range raised[0].after {
+			if next.level <= raised[0].level {
+				next.level, raised = raised[0].level+1, append(raised, next)
+			}
+		}
+	}
 }

@@ -1,24 +1,24 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nnc-compiler/nnc/internal/cell"
 	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 )
 
-// cellWriter writes a loop in which each unit belongs to one thread. Between two products
-// that thread touches no global memory: its loads are copied ahead, and its stores are
-// held back until the block has to wait anyway.
+// cellWriter writes a loop in which a thread owns units, and keeps their state in registers.
 type cellWriter struct {
 	*emitter
 	*cell.Cell
 	sharedBytes int
 	products    map[*cell.Product]string
-	given       map[*kernel.Value]string
-	streams     []*kernel.Value
+	given       map[*kernel.Value]string // loads that need no trip to memory
+	streams     [][]stream               // by team
 	held        map[*kernel.Store]string // the values of the body's stores to global memory
 }
 
@@ -31,51 +31,91 @@ func (e *emitter) cell(t *kernel.Task) footprint {
 	}
 	e.line("const int rank = block %% %d;", w.Blocks)
 	w.declareInputs()
-	for _, p := range w.Products() {
-		w.loadWeights(p)
+	for _, phase := range w.Body {
+		w.declareProducts(phase.Products)
 	}
 	w.declareState()
-	w.phases(w.Before)
+	w.at("0", func() { w.phases(w.Before) })
 	e.line("%s();", map[bool]string{false: "__syncthreads", true: "sync_cluster"}[w.Blocks > 1])
-	e.line("await_copies<%d>();", cell.Ahead-2)
+	w.awaitStreams()
 
-	e.loop(e.index, kernel.Time, w.Iterations, w.Unroll)
-	first := slices.IndexFunc(w.Body, func(p cell.Phase) bool { return p.Product != nil })
-	for i, phase := range w.Body {
-		if phase.Product != nil {
-			w.offer(phase.Product)
-			e.line("%s.start(%s);", w.products[phase.Product], kernel.Time)
-			if i == first {
+	e.loop(e.index, kernel.Time, w.Iterations(), w.Unroll)
+	first := slices.IndexFunc(w.Body, func(p cell.Phase) bool { return p.Products != nil })
+	w.phases(w.Body[:first])
+	for from, end := first, first; from < len(w.Body); from = end {
+		for end = from + 1; end < len(w.Body) && w.Body[end].Products == nil; {
+			end++
+		}
+		w.exchange(w.Body[from].Products, func() {
+			if from == first {
 				w.touchMemory(w.Body[:first], w.Body[first:])
 			}
-			e.line("%s.finish(%s);", w.products[phase.Product], kernel.Time)
-		}
-		w.phases(w.Body[i : i+1])
+		})
+		w.phases(w.Body[from:end])
 	}
 	w.turnCarries()
 	e.close()
 
-	w.release(w.Body[first:], fmt.Sprint(w.Iterations-1))
+	w.at(fmt.Sprint(w.Iterations()-1), func() { w.release(w.Body[first:]) })
 	w.given = nil
-	w.phases(w.After)
-	e.line("await_copies<0>();")
+	w.at("0", func() { w.phases(w.After) })
 	if w.Blocks > 1 {
 		e.line("sync_cluster();") // a block must outlast its messages
 	}
 	return footprint{w.Clusters * w.Blocks, w.sharedBytes}
 }
 
-// forOwners repeats code for each unit of the thread. Those past the end stand in for the last, and are not `real`.
-func (w *cellWriter) forOwners(code func()) {
+// forOwners repeats code for each unit of a team's threads. Those past the end stand in for the last, and are not `real`.
+func (w *cellWriter) forOwners(team int, code func()) {
 	w.loop("int", "round", w.Rounds, w.Rounds)
-	w.line("const int owner = round * Threads + threadIdx.x;")
+	w.line("const int owner = round * Threads + threadIdx.x - %d;", team*w.TeamThreads())
 	if w.Owners()%threads != 0 {
-		w.open("if (round < %d || owner < %d)", w.Rounds-1, w.Owners())
+		w.open("if (round < %d || (u32)owner < %d)", w.Rounds-1, w.Owners())
 		defer w.close()
 	}
-	row, unit := fmt.Sprintf("block / %d * %d + owner / %d", w.Blocks, w.RowsEach, w.Share), fmt.Sprintf("rank * %d + owner %% %[1]d", w.Share)
-	w.line("const %s %s = %s, %s = %s;", w.index, cell.Row, clamped(row, w.Clusters*w.RowsEach, w.Rows), cell.Unit, clamped(unit, w.Blocks*w.Share, w.Units))
-	w.line("const bool real = %s;", orTrue(allOf(below(row, w.Clusters*w.RowsEach, w.Rows), below(unit, w.Blocks*w.Share, w.Units))))
+	row := fmt.Sprintf("block / %d * %d + (int)((u32)owner / %d)", w.Blocks, w.RowsEach, w.Share)
+	unit := fmt.Sprintf("rank * %d + (int)((u32)owner %% %[1]d)", w.Share)
+	rows, units := w.Clusters*w.RowsEach, w.Blocks*w.Share
+	w.line("const %s %s = %s, %s = %s;", w.index, cell.Row, clamped(row, rows, w.Rows), cell.Unit, clamped(unit, units, w.Units))
+	w.line("const bool real = %s;", orTrue(allOf(below(row, rows, w.Rows), below(unit, units, w.Units))))
+	code()
+	w.close()
+}
+
+// inIteration is forOwners with the time of each lag.
+func (w *cellWriter) inIteration(team int, code func()) {
+	w.forOwners(team, func() {
+		for lag := range w.Lag + 1 {
+			late := kernel.Time
+			if lag > 0 {
+				late = fmt.Sprintf("maximum<%s>(%s - %d, 0)", w.index, kernel.Time, lag)
+			}
+			w.line("const %s %s = %s;", w.index, cell.LateTime(lag), clamped(late, w.Iterations()-lag, w.Steps))
+		}
+		code()
+	})
+}
+
+// byTeam writes straight code for each team's items, so that the C compiler can interleave them.
+func byTeam[T any](w *cellWriter, items []T, strand func(T) int, code func(T)) {
+	for team := range w.Teams {
+		own := slices.DeleteFunc(slices.Clone(items), func(item T) bool { return strand(item)%w.Teams != team })
+		if len(own) > 0 {
+			w.inIteration(team, func() {
+				for _, item := range own {
+					code(item)
+				}
+			})
+		}
+	}
+}
+
+func strandOf(p cell.Phase) int { return p.Strand }
+
+// at writes code for another iteration.
+func (w *cellWriter) at(iteration string, code func()) {
+	w.open("")
+	w.line("const %s %s = %s;", w.index, kernel.Time, iteration)
 	code()
 	w.close()
 }
@@ -85,71 +125,11 @@ func (w *cellWriter) takeShared(bytes int) string {
 	return fmt.Sprintf("shared_memory() + %d", w.sharedBytes-roundUp(bytes, 16))
 }
 
-// declareInputs reads what stays the same, and starts the streams.
-func (w *cellWriter) declareInputs() {
-	var fixed []*kernel.Value
-	fixed, w.streams = w.Inputs()
-	for _, v := range fixed {
-		name := w.newName("fixed")
-		w.line("%s %s[%d];", valueType(v.DType), name, w.Rounds)
-		w.forOwners(func() {
-			w.evaluate([]*kernel.Value{v}, evaluation{width: 1}, func(names []string) { w.line("%s[round] = %s;", name, names[0]) })
-		})
-		w.given[v] = name + "[round]"
-	}
-	for _, v := range w.streams {
-		ring := w.newName("ring")
-		w.line("%s* const %s = (%[1]s*)(%[3]s);", storageType(v.DType), ring, w.takeShared(cell.Ahead*w.Owners()*v.DType.Size()))
-		w.given[v] = fmt.Sprintf("%s[(%s & %d) * %d + owner]", ring, kernel.Time, cell.Ahead-1, w.Owners())
-	}
-	w.loop(w.index, kernel.Time, cell.Ahead-1, 1)
-	w.copyStreams()
-	w.close()
-}
-
-// copyStreams starts the copies for the current value of time, which may be past the end.
-func (w *cellWriter) copyStreams() {
-	w.open("if (%s < %d)", kernel.Time, w.Iterations)
-	w.forOwners(func() {
-		for _, v := range w.streams {
-			wanted := condition(v.Guard)
-			w.line("copy_async<%d>(&%s, %s, %s);", v.DType.Size(), w.given[v], offset(w.buffers[v.Buffer], zeroUnless(wanted, v.Index.String())), orTrue(wanted))
-		}
-	})
-	w.close()
-	w.line("commit_copies();")
-}
-
-func (w *cellWriter) loadWeights(p *cell.Product) {
-	ctype, name, wide := valueType(p.DType), w.newName("product"), 16/p.DType.Size()
-	w.products[p] = name
-	w.line("CellProduct<%s, ResidentWeights<%[1]s, %d, %d, %d, %d, %d>, %d, %d, %d, %d, %d, %v, %d, %v> %s(%s, rank);", ctype, p.Slices, p.Cols, p.Runs, p.InRegisters, p.Halvings,
-		w.Blocks, w.RowsEach, w.Share, len(p.Operands), p.Results, p.Gathers, p.RowsAtOnce, p.Tensor, name, w.takeShared(p.SharedBytes))
-
-	k, n := vectorAt("k", p.Runs*p.Slices, wide), index.Var("n", threads/p.Slices*p.Cols)
-	own, all := index.Var("rank", w.Blocks).Times(w.Share), w.Blocks*w.Share
-	operand, from, result, to := k.Div(all), k.Mod(all), n.Div(w.Share), own.Add(n.Mod(w.Share))
-	if !p.Gathers {
-		columns := p.Results * w.Share
-		operand, from, result, to = k.Div(w.Share), own.Add(k.Mod(w.Share)), n.Mod(columns).Div(w.Share), n.Div(columns).Times(w.Share).Add(n.Mod(w.Share))
-	}
-	inside := index.Guard{}.And(operand, len(p.Operands)).And(from, w.Units).And(result, p.Results).And(to, w.Units)
-	weight := p.Weight(operand.Times(w.Units).Add(from), result.Times(w.Units).Add(to), inside)
-
-	w.loop("int", "run", p.Runs, p.Runs)
-	w.loop("int", "slot", p.Cols, p.Cols)
-	w.line("const %s k = run * %d + %s.slice(), n = %[3]s.column(slot);", w.index, p.Slices, name)
-	w.line("Vec<%s, %d> w;", ctype, wide)
-	w.evaluate([]*kernel.Value{weight}, evaluation{width: wide}, func(names []string) { w.line("w[%s] = %s.rounded(%s);", lane, name, names[0]) })
-	w.line("%s.set(run, slot, w);", name)
-	w.close()
-	w.close()
-}
-
 func (w *cellWriter) declareState() {
 	for _, p := range w.Private {
-		w.line("%s %s[%d][%d] = {};", storageType(p.DType), w.buffers[p.Buffer], w.Rounds, p.Slots)
-		w.buffers[p.Buffer] += "[round]"
+		name := w.newName("own")
+		w.line("%s %s[%d][%d] = {};", storageType(p.DType), name, w.Rounds, p.Slots)
+		w.buffers[p.Buffer] = name + "[round]"
 	}
 	for _, phase := range w.Body {
 		for i, store := range phase.Stores {
@@ -162,38 +142,101 @@ func (w *cellWriter) declareState() {
 	}
 }
 
-// offer hands a product its operands. Units past the end give zeros, which their weights are too.
-func (w *cellWriter) offer(p *cell.Product) {
-	w.forOwners(func() {
+// declareProducts loads the weights of products that share their deliveries.
+func (w *cellWriter) declareProducts(products []*cell.Product) {
+	if len(products) == 0 {
+		return
+	}
+	deliveries := w.newName("deliveries")
+	w.line("const Deliveries %s = {(u64*)(%s)};", deliveries, w.takeShared(16))
+	if w.Blocks > 1 {
+		w.line("%s.open();", deliveries)
+	}
+	for _, p := range products {
+		w.products[p] = w.newName("product")
+		weights := fmt.Sprintf("ResidentWeights<%s, %d, %d, %d, %d, %d>", valueType(p.DType), p.Slices, p.Cols, p.Runs, p.InRegisters, p.Halvings)
+		w.line("CellProduct<%s, %s, %d, %d, %d, %d, %d, %v, %d, %v> %s(%s, %s, rank);", valueType(p.DType), weights,
+			w.Blocks, w.RowsEach, w.Share, len(p.Operands), p.Results, p.Gathers, p.RowsAtOnce, p.Tensor, w.products[p], w.takeShared(p.SharedBytes), deliveries)
+		w.loadWeights(p)
+	}
+}
+
+func (w *cellWriter) loadWeights(p *cell.Product) {
+	name, wide := w.products[p], 16/p.DType.Size()
+	k, n := vectorAt("k", p.Runs*p.Slices, wide), index.Var("n", threads/p.Slices*p.Cols)
+	own, all := index.Var("rank", w.Blocks).Times(w.Share), w.Blocks*w.Share
+	operand, from, result, to := k.Div(all), k.Mod(all), n.Div(w.Share), own.Add(n.Mod(w.Share))
+	if !p.Gathers {
+		columns := p.Results * w.Share
+		operand, from, result, to = k.Div(w.Share), own.Add(k.Mod(w.Share)), n.Mod(columns).Div(w.Share), n.Div(columns).Times(w.Share).Add(n.Mod(w.Share))
+	}
+	w.loop("int", "run", p.Runs, p.Runs)
+	w.loop("int", "slot", p.Cols, p.Cols)
+	w.line("const %s k = run * %d + %s.slice(), n = %[3]s.column(slot);", w.index, p.Slices, name)
+	w.line("Vec<%s, %d> w;", valueType(p.DType), wide)
+	w.evaluate([]*kernel.Value{w.Weight(p, operand, from, result, to)}, evaluation{width: wide}, func(names []string) {
+		w.line("w[%s] = %s.rounded(%s);", lane, name, names[0])
+	})
+	w.line("%s.set(run, slot, w);", name)
+	w.close()
+	w.close()
+}
+
+// exchange runs products side by side, in the order that cell.cuh asks for, and meanwhile while their messages travel.
+func (w *cellWriter) exchange(products []*cell.Product, meanwhile func()) {
+	byTeam(w, products, func(p *cell.Product) int { return p.Strand }, func(p *cell.Product) {
 		w.evaluate(p.Operands, evaluation{width: 1, given: w.given}, func(names []string) {
-			for j, name := range names {
+			for j, name := range names { // units past the end give zeros, which their weights are too
 				w.line("%s.offer(%s, owner, %d, real ? %s : 0);", w.products[p], kernel.Time, j, name)
 			}
 		})
 	})
+	var gather, scatter, bytes []string
+	for _, p := range products {
+		if bytes = append(bytes, w.products[p]+".DeliveryBytes"); p.Gathers {
+			gather = append(gather, w.products[p])
+		} else {
+			scatter = append(scatter, w.products[p])
+		}
+	}
+	multiply := func(names []string) {
+		for _, method := range []string{"multiply", "publish"} {
+			for _, name := range names {
+				w.line("%s.%s(%s);", name, method, kernel.Time)
+			}
+		}
+	}
+	if scatter != nil || w.Blocks == 1 {
+		w.line("__syncthreads();")
+	}
+	multiply(scatter)
+	if w.Blocks > 1 {
+		w.line("%s.deliveries.expect(%s, %s);", w.products[products[0]], kernel.Time, strings.Join(bytes, " + "))
+	}
+	if meanwhile(); w.Blocks > 1 {
+		w.line("%s.deliveries.await(%s);", w.products[products[0]], kernel.Time)
+	}
+	if multiply(gather); gather != nil {
+		w.line("__syncthreads();")
+	}
 }
 
 func (w *cellWriter) phases(phases []cell.Phase) {
-	for _, phase := range phases {
+	result := func(number int) string {
+		r := w.Results[number]
+		return fmt.Sprintf("%s.result(%s, owner, %d)", w.products[r.Product], kernel.Time, r.Number)
+	}
+	byTeam(w, phases, strandOf, func(phase cell.Phase) {
 		values := make([]*kernel.Value, len(phase.Stores))
 		for i, store := range phase.Stores {
 			values[i] = unrounded(store.Value)
 		}
-		result := func(j int) string {
-			return fmt.Sprintf("%s.result(%s, owner, %d)", w.products[phase.Product], kernel.Time, j)
-		}
-		w.forOwners(func() {
-			w.evaluate(values, evaluation{width: 1, given: w.given, reduced: result}, func(names []string) {
-				for i, store := range phase.Stores {
-					to := w.held[&phase.Stores[i]]
-					if to == "" {
-						to = w.destination(store)
-					}
-					w.line("%s = %s;", to, narrowed(store.Buffer.DType, names[i]))
-				}
-			})
+		w.evaluate(values, evaluation{width: 1, given: w.given, reduced: result}, func(names []string) {
+			for i, store := range phase.Stores {
+				w.line("%s = %s;", cmp.Or(w.held[&phase.Stores[i]], w.destination(store)), narrowed(store.Buffer.DType, names[i]))
+			}
 		})
-	}
+	})
 }
 
 func (w *cellWriter) destination(s kernel.Store) string {
@@ -202,34 +245,6 @@ func (w *cellWriter) destination(s kernel.Store) string {
 		return place
 	}
 	return when("real") + place
-}
-
-// touchMemory makes the stores of the phases that this iteration has done, and of those that only the last one has.
-func (w *cellWriter) touchMemory(done, due []cell.Phase) {
-	w.line("const %s now = %s;", w.index, kernel.Time)
-	w.release(done, "now")
-	w.open("if (now > 0)")
-	w.release(due, "now - 1")
-	w.close()
-	w.open("")
-	w.line("const %s %s = now + %d;", w.index, kernel.Time, cell.Ahead-1)
-	w.copyStreams()
-	w.close()
-	w.line("await_copies<%d>();", cell.Ahead-2)
-}
-
-// release makes the stores that the phases have held back since the given iteration.
-func (w *cellWriter) release(phases []cell.Phase, iteration string) {
-	w.forOwners(func() {
-		w.line("const %s %s = %s;", w.index, kernel.Time, iteration)
-		for _, phase := range phases {
-			for i, store := range phase.Stores {
-				if value := w.held[&phase.Stores[i]]; value != "" {
-					w.line("%s = %s;", w.destination(store), value)
-				}
-			}
-		}
-	})
 }
 
 func (w *cellWriter) turnCarries() {

@@ -1,4 +1,4 @@
-// Package cell restates a loop as the work of its units, and lays those out on a GPU.
+// Package cell restates loops as the work of their units, and lays those out on a GPU.
 //
 // In most recurrences each row of the batch is a number of units, such as an LSTM's hidden
 // units, that meet only in products with constant weights. One thread can then keep a unit's
@@ -7,29 +7,38 @@ package cell
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/internal/kernel"
-	"github.com/nnc-compiler/nnc/ir"
 )
 
-// The index variables of a Cell's values, beside kernel.Time.
+// The index variables of a Cell's values, beside kernel.Time and those of LateTime.
 const (
 	Row  = "row"
 	Unit = "unit"
 )
 
+// LateTime names the variable for kernel.Time minus a lag, clamped to the Steps.
+func LateTime(lag int) string { return kernel.Time + strconv.Itoa(lag) }
+
 // Cell is what one unit of one row does. In its phases, a private buffer is indexed by a
 // constant slot. No other buffer is both read and written.
 type Cell struct {
-	Rows, Units, Iterations int
-	Before, Body, After     []Phase
-	Private                 []*Private
+	Rows, Units, Steps  int
+	Lag                 int // the largest of any phase
+	Strands             int // see findStrands
+	Before, Body, After []Phase
+	Private             []*Private
+	Results             []Result // what each Reduced value stands for
 	Layout
 
 	pool    kernel.Pool
 	written map[*kernel.Buffer]bool
 }
+
+// Iterations returns how often the body runs.
+func (c *Cell) Iterations() int { return c.Steps + c.Lag }
 
 // Private is a buffer in which each unit keeps to its own slots.
 type Private struct {
@@ -41,100 +50,119 @@ type Private struct {
 	still  bool // some address in the loop does not alternate
 }
 
-// Phase computes the values of all its stores, and then stores them.
+// Phase runs its products side by side, computes the values of all its stores, and then stores them.
 type Phase struct {
-	Product *Product // if not nil it comes first, and Reduced value n is the unit's n-th result
-	Stores  []kernel.Store
-}
-
-// Product multiplies a row by weights. Operand j of a unit is at depth j*Units + unit, and
-// its result j is in column j*Units + unit.
-type Product struct {
-	DType    ir.DType // of the sums
-	Operands []*kernel.Value
-	Results  int
-	Spread
-
-	stage  *kernel.Stage
-	weight *kernel.Value
+	Products []*Product
+	Stores   []kernel.Store
+	Strand   int // of the stores
+	Lag      int // stores to other than private buffers count only in the Steps iterations from this one on
 }
 
 // Limits on a cell, which bound a thread's registers.
 const (
 	leastUnits = 8
-	mostSlots  = 16
+	mostSlots  = 16 // in one phase or operand
+	mostInputs = 24 // of each kind in a strand
 )
 
 // Of returns the task as a cell, or nil if it is none or does not fit the target.
 func Of(task *kernel.Task, target kernel.Target, precision kernel.Precision) *Cell {
 	c := &Cell{Rows: task.Rows, written: map[*kernel.Buffer]bool{}}
-	if target.Arch < 80 || !c.survey(task) {
+	if target.Arch < 80 || !c.findPrivate(task) {
 		return nil
 	}
-	phases := &c.Before
-	for _, step := range task.Steps {
-		if step.Iterations > 0 {
-			phases, c.Iterations = &c.Body, step.Iterations
-		}
-		for _, s := range step.Stages {
-			phase, ok := c.phaseOf(s, step.Iterations > 0)
-			if !ok {
-				return nil
-			}
-			*phases = append(*phases, phase)
-		}
-		if step.Iterations > 0 {
-			phases = &c.After
-		}
+	before, tracks, after, ok := c.sortStages(task)
+	if !ok || !c.findUnits(slices.Concat(before, after), tracks) {
+		return nil
 	}
-	if len(c.Products()) == 0 || !c.toSlots(c.Body, c.slotInLoop) || !c.toSlots(c.Before, c.slotAfter(0)) ||
-		!c.toSlots(c.After, c.slotAfter(c.Iterations)) || !c.layOut(target, precision) {
+	if c.Before, ok = c.phasesOf(before, c.slotAfter(0)); !ok || !c.weave(tracks) {
+		return nil
+	}
+	if c.After, ok = c.phasesOf(after, c.slotAfter(c.Steps)); !ok || len(c.Products()) == 0 {
+		return nil
+	}
+	if c.findStrands(); !c.layOut(target, precision) {
 		return nil
 	}
 	return c
 }
 
-// survey finds the number of units and the private buffers.
-func (c *Cell) survey(task *kernel.Task) bool {
-	var read []*kernel.Buffer
-	for _, s := range task.Stages() {
-		if c.Units = index.GCD(c.Units, s.Parallel.Len()/c.Rows); s.Skeleton != kernel.Map {
-			c.Units = index.GCD(c.Units, s.Reduced.Len())
+// findPrivate takes the carries, and what a loop both writes and reads. The loops must be equally long.
+func (c *Cell) findPrivate(task *kernel.Task) bool {
+	for _, step := range task.Steps {
+		read, earlier := map[*kernel.Buffer]bool{}, map[*kernel.Buffer]bool{}
+		var stored []*kernel.Buffer
+		for _, s := range step.Stages {
+			for _, a := range s.Accesses() {
+				if read[a.Buffer] = read[a.Buffer] || !a.Writes; a.Writes && !slices.Contains(stored, a.Buffer) {
+					stored, earlier[a.Buffer], c.written[a.Buffer] = append(stored, a.Buffer), c.written[a.Buffer], true
+				}
+			}
 		}
-		for _, a := range s.Accesses() {
-			if c.written[a.Buffer] = c.written[a.Buffer] || a.Writes; !a.Writes && !slices.Contains(read, a.Buffer) {
-				read = append(read, a.Buffer)
+		if step.Iterations == 0 {
+			continue
+		}
+		if c.Steps != 0 && c.Steps != step.Iterations {
+			return false
+		}
+		c.Steps = step.Iterations
+		for _, b := range stored {
+			if read[b] || earlier[b] {
+				c.Private = append(c.Private, &Private{Buffer: b})
 			}
 		}
 	}
-	for _, b := range read {
-		if !c.written[b] {
-			continue
-		}
-		if b.Storage != kernel.Arena && b.Storage != kernel.OnChip || b.Len%(c.Rows*c.Units) != 0 {
-			return false
-		}
-		c.Private = append(c.Private, &Private{Buffer: b, Slots: b.Len / c.Rows / c.Units})
-	}
-	return c.Units >= leastUnits
+	return !slices.ContainsFunc(c.Private, func(p *Private) bool { return p.Storage != kernel.Arena && p.Storage != kernel.OnChip })
 }
 
-// phaseOf gives a unit every Units-th point of its row.
-func (c *Cell) phaseOf(s *kernel.Stage, inLoop bool) (phase Phase, ok bool) {
-	width := s.Parallel.Len() / c.Rows
-	if width > mostSlots*c.Units || s.Reduced.Len() > mostSlots*c.Units {
-		return phase, false
+// findUnits takes the largest number that divides every row of points, terms and private values.
+func (c *Cell) findUnits(once []*kernel.Stage, tracks []*track) bool {
+	whole, widest := true, 0
+	divide := func(length, lines int) {
+		c.Units, whole, widest = index.GCD(c.Units, length/lines), whole && length%lines == 0, max(widest, length/lines)
 	}
+	for _, t := range append([]*track{{stages: once}}, tracks...) {
+		for _, s := range t.stages {
+			if divide(s.Parallel.Len(), c.lines(t)); s.Skeleton != kernel.Map {
+				divide(s.Reduced.Len(), 1)
+			}
+		}
+	}
+	if !whole || c.Units < leastUnits || widest > mostSlots*c.Units {
+		return false
+	}
+	for _, p := range c.Private {
+		p.Slots, whole = p.Len/c.Rows/c.Units, whole && p.Len%(c.Rows*c.Units) == 0
+	}
+	return whole
+}
+
+// phasesOf restates maps that run once.
+func (c *Cell) phasesOf(stages []*kernel.Stage, find slotFinder) (phases []Phase, ok bool) {
+	for _, s := range stages {
+		if s.Skeleton != kernel.Map {
+			return nil, false
+		}
+		phase, _ := c.phaseOf(s, index.Var(Row, c.Rows), c.Rows)
+		phases = append(phases, Phase{Stores: c.withoutUnread(phase.Stores)})
+	}
+	return phases, c.toSlots(phases, find)
+}
+
+// phaseOf gives a unit every Units-th point on one of the stage's lines.
+func (c *Cell) phaseOf(s *kernel.Stage, line index.Expr, lines int) (phase Phase, ok bool) {
+	width, first := s.Parallel.Len()/lines, len(c.Results)
 	if s.Skeleton != kernel.Map {
-		if phase.Product = c.productOf(s); phase.Product == nil || !inLoop {
+		p := c.productOf(s, line, lines)
+		if phase.Products = []*Product{p}; p == nil {
 			return phase, false
 		}
 	}
 	for j := range width / c.Units {
-		at := pointOf(s, index.Var(Row, c.Rows).Times(width).Add(c.nth(j)), index.Expr{})
+		at := pointOf(s, line.Times(width).Add(c.nth(j)), index.Expr{})
 		rewrite := c.pool.Rewriter(at, func(v *kernel.Value) *kernel.Value {
 			if v.Kind == kernel.Reduced {
-				return c.pool.Make(kernel.Value{Kind: kernel.Reduced, DType: v.DType, Number: j})
+				return c.pool.Make(kernel.Value{Kind: kernel.Reduced, DType: v.DType, Number: first + j})
 			}
 			return v
 		})
@@ -154,55 +182,10 @@ func pointOf(s *kernel.Stage, position, depth index.Expr) map[string]index.Expr 
 	return at
 }
 
-// productOf returns nil unless the stage multiplies each row by the same weights in every iteration.
-func (c *Cell) productOf(s *kernel.Stage) *Product {
-	if s.Skeleton != kernel.Contract || len(s.Product.Batch) > 0 || len(s.Reductions) > 1 || !s.Reductions[0].Value.DType.IsFloat() {
-		return nil
-	}
-	operand, weight, rows := s.Product.A, s.Product.B, s.Product.Rows
-	if !c.isConstant(weight) {
-		operand, weight, rows = weight, operand, s.Product.Cols
-	}
-	if leading := len(rows) == 0 || slices.Max(rows) == len(rows)-1; !c.isConstant(weight) || !leading || s.Extent(rows) != c.Rows {
-		return nil
-	}
-	width := s.Parallel.Len() / c.Rows
-	p := &Product{DType: s.Reductions[0].Value.DType, Results: width / c.Units, stage: s, weight: weight}
-	for j := range s.Reduced.Len() / c.Units {
-		p.Operands = append(p.Operands, c.pool.Rewriter(pointOf(s, index.Var(Row, c.Rows).Times(width), c.nth(j)), nil)(operand))
-	}
-	return p
-}
-
-func (c *Cell) isConstant(root *kernel.Value) bool {
-	return !slices.ContainsFunc(kernel.Order(root), func(v *kernel.Value) bool {
-		return isTimed(v) || v.Kind == kernel.Checked || v.Kind == kernel.Load && c.written[v.Buffer]
-	})
-}
-
-func isTimed(v *kernel.Value) bool { return v.Index.Uses(kernel.Time) || v.Guard.Uses(kernel.Time) }
-
-// Weight returns the product's weight at a depth and column where inside holds, and elsewhere 0 with no access.
-func (p *Product) Weight(depth, column index.Expr, inside index.Guard) *kernel.Value {
-	var pool kernel.Pool
-	weight := pool.Rewriter(pointOf(p.stage, column, depth), func(v *kernel.Value) *kernel.Value {
-		if v.Kind != kernel.Load {
-			return v
-		}
-		guarded := *v
-		guarded.Guard = v.Guard.Join(inside)
-		return pool.Make(guarded)
-	})(p.weight)
-	within := pool.Make(kernel.Value{Kind: kernel.InBounds, DType: ir.Bool, Guard: inside})
-	return pool.Apply(ir.OpWhere, weight.DType, within, weight, pool.Literal(weight.DType, ir.Scalar{}))
-}
-
 // Products lists the products of the body.
 func (c *Cell) Products() (products []*Product) {
 	for _, phase := range c.Body {
-		if phase.Product != nil {
-			products = append(products, phase.Product)
-		}
+		products = append(products, phase.Products...)
 	}
 	return products
 }
@@ -217,32 +200,32 @@ func (c *Cell) private(b *kernel.Buffer) *Private {
 	return nil
 }
 
-// Roots lists the values that the phase needs.
-func (p Phase) Roots() (roots []*kernel.Value) {
-	if p.Product != nil {
-		roots = slices.Clone(p.Product.Operands)
-	}
-	for _, store := range p.Stores {
-		roots = append(roots, store.Value)
-	}
-	return roots
-}
-
-// Inputs lists the body's loads from outside whose addresses need no data: up to mostSlots
-// that are the same in every iteration, and as many that are not and can be copied ahead.
-func (c *Cell) Inputs() (fixed, streams []*kernel.Value) {
+// values lists all that the phases compute, arguments first.
+func values(phases ...Phase) []*kernel.Value {
 	var roots []*kernel.Value
-	for _, phase := range c.Body {
-		roots = append(roots, phase.Roots()...)
-	}
-	for _, v := range kernel.Order(roots...) {
-		switch {
-		case v.Kind != kernel.Load || len(v.Args) > 0 || c.Keeps(v.Buffer):
-		case !isTimed(v):
-			fixed = append(fixed, v)
-		case v.DType.Size() >= 4:
-			streams = append(streams, v)
+	for _, phase := range phases {
+		for _, p := range phase.Products {
+			roots = append(roots, p.Operands...)
+		}
+		for _, store := range phase.Stores {
+			roots = append(roots, store.Value)
 		}
 	}
-	return fixed[:min(len(fixed), mostSlots)], streams[:min(len(streams), mostSlots)]
+	return kernel.Order(roots...)
+}
+
+// rewrite replaces the phase's operands and stored values.
+func (p Phase) rewrite(with func(*kernel.Value) *kernel.Value) {
+	for _, product := range p.Products {
+		for j, v := range product.Operands {
+			product.Operands[j] = with(v)
+		}
+	}
+	for i, store := range p.Stores {
+		p.Stores[i].Value = with(store.Value)
+	}
+}
+
+func uses(v *kernel.Value, variable string) bool {
+	return v.Index.Uses(variable) || v.Guard.Uses(variable)
 }

@@ -3,23 +3,28 @@ package cell
 import (
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
 )
 
 // Layout deals a cell to threads. A cluster of Blocks takes RowsEach rows, and each of its
-// blocks takes Share units of those. Its threads own these in turn, in Rounds rounds.
+// blocks takes Share units of those. A team of its threads owns these in turn, in Rounds rounds.
+// The teams take the strands in turn.
 type Layout struct {
 	Blocks, Clusters int
 	RowsEach, Share  int
-	Rounds           int
+	Rounds, Teams    int
 	Unroll           int     // iterations in a row, whose addresses in shared memory are then constants
 	Micros           float64 // the predicted time
 }
 
 // Owners returns how many units a block has.
 func (l Layout) Owners() int { return l.RowsEach * l.Share }
+
+// TeamThreads returns how far apart the teams start.
+func (l Layout) TeamThreads() int { return ceilDiv(l.Owners(), 32) * 32 }
 
 // Spread is how a block holds its part of a product's weights; see cell.cuh and resident.cuh.
 type Spread struct {
@@ -61,7 +66,7 @@ func (c *Cell) layOut(target kernel.Target, precision kernel.Precision) bool {
 		}
 		for rows := 1; rows <= c.Rows && rows*ceilDiv(c.Units, blocks) <= mostRounds*threads; rows++ {
 			l := Layout{Blocks: blocks, Clusters: ceilDiv(c.Rows, rows), RowsEach: rows, Share: ceilDiv(c.Units, blocks)}
-			l.Rounds = ceilDiv(l.Owners(), threads)
+			l.Rounds, l.Teams = ceilDiv(l.Owners(), threads), max(1, min(c.Strands, threads/l.TeamThreads()))
 			if spreads := m.predict(&l); spreads != nil && (best == nil || l.Micros < c.Micros) {
 				best, c.Layout = spreads, l
 			}
@@ -90,41 +95,50 @@ type model struct {
 	target  kernel.Target
 	rounded bool // products may run at tf32
 
-	instructions int
-	registers    int // that stay in use during a product
+	instructions []int // by strand
+	registers    int   // that stay in use during a product
 	streamBytes  int
 	weightBytes  int
 }
 
 func (m *model) measure() {
-	fixed, streams := m.Inputs()
 	words := func(d ir.DType) int { return ceilDiv(d.Size(), 4) }
-	passing := 0
-	for _, v := range streams {
-		m.streamBytes += Ahead * v.DType.Size()
-	}
-	for _, v := range fixed {
-		m.registers += words(v.DType)
+	m.instructions = make([]int, m.Strands)
+	for strand := range m.Strands {
+		fixed, streams := m.Inputs(strand)
+		for _, v := range streams {
+			m.streamBytes += Ahead * 4 * words(v.DType)
+		}
+		for _, v := range fixed {
+			m.registers += words(v.DType)
+		}
+		for _, v := range m.valuesOf(strand) {
+			switch {
+			case v.Kind == kernel.Random: // it has a block of random bits to itself
+				m.instructions[strand] += 8 * v.Cost()
+			case v.Kind != kernel.Load || !m.Keeps(v.Buffer):
+				m.instructions[strand] += v.Cost()
+			}
+		}
 	}
 	for _, p := range m.Private {
 		if p.Carried {
 			m.registers += p.Slots / 2 * words(p.DType)
 		}
 	}
+	held := 0
 	for _, phase := range m.Body {
-		for _, v := range kernel.Order(phase.Roots()...) {
-			m.instructions += v.Cost()
-		}
 		for _, store := range phase.Stores {
 			if !m.Keeps(store.Buffer) {
-				m.instructions, passing = m.instructions+3, passing+words(store.Buffer.DType)
+				m.instructions[phase.Strand] += 3
+				held += words(store.Buffer.DType)
 			}
 		}
-		if p := phase.Product; p != nil {
-			m.weightBytes += p.bytes()
-		}
 	}
-	m.registers += min(passing, 4) + 3
+	for _, p := range m.Products() {
+		m.weightBytes += p.bytes()
+	}
+	m.registers += held/2 + 3
 }
 
 // bytes returns the size of the weights between two units.
@@ -133,21 +147,33 @@ func (p *Product) bytes() int { return len(p.Operands) * p.Results * p.DType.Siz
 // predict sets the layout's time and returns how it spreads each product, or nil if it does not fit.
 func (m *model) predict(l *Layout) (spreads []Spread) {
 	const ownRegisters = 24 // for addresses and counters
-	registers, room := 255-ownRegisters-l.Rounds*m.registers, m.target.SharedBytes-l.Owners()*m.streamBytes-16*mostSlots
-	cycles := float64(m.instructions) * max(1.5, float64(ceilDiv(l.Owners(), 128)))
-	code := m.instructions * l.Rounds
-	for _, p := range m.Products() {
-		spread, taken := m.spread(p, *l, registers*p.bytes()/m.weightBytes)
-		if room -= spread.SharedBytes; spread.Runs == 0 || room < 0 {
-			return nil
+	registers, room := 255-ownRegisters-l.Rounds*m.registers, m.target.SharedBytes-l.Owners()*m.streamBytes-16*mostInputs*m.Strands
+	if registers < 64 {
+		return nil
+	}
+	byTeam, code := make([]int, l.Teams), 0
+	for strand, instructions := range m.instructions {
+		byTeam[strand%l.Teams] += instructions
+		code += instructions * l.Rounds
+	}
+	cycles := float64(slices.Max(byTeam)) * max(1.5, float64(ceilDiv(l.Teams*l.TeamThreads(), 128)))
+	for _, phase := range m.Body {
+		longestWait := 0.0
+		for _, p := range phase.Products {
+			spread, work, wait := m.spread(p, *l, registers)
+			if room -= spread.SharedBytes + 16; spread.Runs == 0 || room < 0 {
+				return nil
+			}
+			spreads, code = append(spreads, spread), code+4*spread.RowsAtOnce*spread.Runs*spread.Cols
+			cycles, longestWait = cycles+work, max(longestWait, wait)
 		}
-		spreads, cycles, code = append(spreads, spread), cycles+taken, code+4*spread.RowsAtOnce*spread.Runs*spread.Cols
+		cycles += longestWait
 	}
 	for l.Unroll = Ahead; l.Unroll > 1 && l.Unroll*code > mostCode; {
 		l.Unroll /= 2
 	}
 	loading := float64(m.weightBytes*m.Units*l.Share) / 32
-	l.Micros = float64(ceilDiv(l.Clusters, clustersAtOnce(m.target, l.Blocks))) * (cycles*float64(m.Iterations) + loading) / cyclesPerMicro
+	l.Micros = float64(ceilDiv(l.Clusters, clustersAtOnce(m.target, l.Blocks))) * (cycles*float64(m.Iterations()) + loading) / cyclesPerMicro
 	return spreads
 }
 
@@ -160,27 +186,29 @@ func clustersAtOnce(t kernel.Target, blocks int) int {
 	return usable/16*(16/blocks) + usable%16/blocks
 }
 
-// spread returns the fastest way to hold a product's weights in so many registers, and its cycles.
-func (m *model) spread(p *Product, l Layout, registers int) (best Spread, cycles float64) {
-	size, gathers := p.DType.Size(), len(p.Operands) <= p.Results
+// spread returns the fastest way to hold a product's weights in its part of the
+// registers, with the cycles in which it keeps a block busy and those in which it waits.
+func (m *model) spread(p *Product, l Layout, registers int) (best Spread, work, wait float64) {
+	size, gathers := p.DType.Size(), len(p.Operands) <= p.Results || l.Blocks == 1
 	wide, depth, columns, parts := 16/size, len(p.Operands)*l.Share, p.Results*l.Share, 1
 	if gathers {
 		depth *= l.Blocks
 	} else {
 		columns, parts = columns*l.Blocks, l.Blocks
 	}
-	exchange := 2.0 * barrierCycles
+	sending, delay := 0, 2*barrierCycles
 	if l.Blocks > 1 {
-		exchange = float64(barrierCycles + sendCycles + l.Blocks*blockCycles + l.Blocks*l.Owners()*min(len(p.Operands), p.Results)*size/sentPerCycle)
+		sending = l.Blocks * l.Owners() * min(len(p.Operands), p.Results) * size / sentPerCycle
+		delay = barrierCycles + sendCycles + l.Blocks*blockCycles
 	}
 	least := math.Inf(1)
 	consider := func(s Spread, reserved int) {
 		s.Gathers, s.Runs = gathers, ceilDiv(depth, s.Slices*wide)
-		s.InRegisters = min(s.Runs, (registers-reserved)/(4*s.Cols))
+		s.InRegisters = min(s.Runs, (registers-reserved)*p.bytes()/m.weightBytes/(4*s.Cols))
 		rows := ceilDiv(l.RowsEach, s.RowsAtOnce) * s.RowsAtOnce
-		s.SharedBytes = 16 + (s.Runs-s.InRegisters)*s.Cols*threads*16 + 2*rows*(s.Runs*s.Slices+4)*16 + ceilDiv(2*parts*p.Results*l.Owners()*size, 16)*16
+		s.SharedBytes = (s.Runs-s.InRegisters)*s.Cols*threads*16 + 2*rows*(s.Runs*s.Slices+4)*16 + ceilDiv(2*parts*p.Results*l.Owners()*size, 16)*16
 		if busy, idle := s.cycles(l.RowsEach, size); s.InRegisters > 0 && s.Cols <= 16 && busy+idle < least {
-			least, best = busy+idle, s
+			least, best, work, wait = busy+idle, s, busy, idle
 		}
 	}
 	for slices := 1; slices <= 32; slices *= 2 {
@@ -193,7 +221,7 @@ func (m *model) spread(p *Product, l Layout, registers int) (best Spread, cycles
 	if cols := 2 * ceilDiv(columns, 16*warps); m.rounded && p.DType == ir.F32 {
 		consider(Spread{Tensor: true, Slices: 4, Cols: cols, RowsAtOnce: 8}, 4*cols+16)
 	}
-	return best, least + exchange
+	return best, work + float64(sending), wait + float64(delay)
 }
 
 // cycles predicts the product of so many rows. Two warps share a scheduler, and all share the path to shared memory.

@@ -33,13 +33,9 @@ func (c *Cell) toSlots(phases []Phase, find slotFinder) bool {
 		return c.pool.Make(load)
 	})
 	for _, phase := range phases {
-		if phase.Product != nil {
-			for j, operand := range phase.Product.Operands {
-				phase.Product.Operands[j] = rewrite(operand)
-			}
-		}
+		phase.rewrite(rewrite)
 		for i, store := range phase.Stores {
-			phase.Stores[i] = kernel.Store{Buffer: store.Buffer, Index: place(store.Buffer, store.Index), Value: rewrite(store.Value)}
+			phase.Stores[i].Index = place(store.Buffer, store.Index)
 		}
 	}
 	return all && !slices.ContainsFunc(c.Private, func(p *Private) bool { return p.Carried && p.still })
@@ -62,7 +58,7 @@ func (c *Cell) slotInLoop(p *Private, address index.Expr) (slot int, ok bool) {
 		return c.slot(p, address)
 	}
 	p.Carried = true
-	pairs := index.Var("pair", ceilDiv(c.Iterations, 2)).Times(2)
+	pairs := index.Var("pair", ceilDiv(c.Steps, 2)).Times(2)
 	even, evenOK := c.slot(p, address.Substitute(map[string]index.Expr{kernel.Time: pairs}))
 	odd, oddOK := c.slot(p, address.Substitute(map[string]index.Expr{kernel.Time: pairs.Plus(1)}))
 	return even, evenOK && oddOK && p.Slots%2 == 0 && odd == p.opposite(even)

@@ -15,7 +15,9 @@ import (
 type cellCase struct {
 	kind                string
 	batch, steps, width int
+	layers              int
 	lengths, reverse    bool
+	dropout             float64
 	dtype               ir.DType
 	precision           kernel.Precision
 }
@@ -31,13 +33,13 @@ func (c cellCase) build(t *testing.T, r *rand.Rand) (*ir.Graph, tensors) {
 			return b.Param(name, ir.Init{Kind: ir.InitData, Data: noise(shape)}, c.dtype, shape...)
 		}
 		x := param("x", c.batch, c.steps, 3)
-		layer := nn.Recurrent{Hidden: c.width, Layers: 1, Bidirectional: c.reverse}
+		layer := nn.Recurrent{Hidden: c.width, Layers: c.layers, Bidirectional: c.reverse, Dropout: c.dropout}
 		if c.lengths {
 			given["lengths"] = filled(ir.I64, ir.Shape{c.batch}, func(int) float64 { return float64(r.IntN(c.steps + 1)) })
 			layer.Lengths = b.Input("lengths", ir.I64, c.batch)
 		}
 		if !c.reverse {
-			layer.H0 = param("h0", 1, c.batch, c.width)
+			layer.H0 = param("h0", c.layers, c.batch, c.width)
 		}
 		results := make([]*ir.Node, 3)
 		switch c.kind {
@@ -67,7 +69,7 @@ func twoProducts(b *ir.Builder, _ *ir.Node, h, x []*ir.Node) (next, outputs []*i
 	return next, next
 }
 
-// check returns once the runs have been started. Each plan for a GPU goes to inspect.
+// check holds each configuration to the reference, and shows its plan to inspect.
 func (c cellCase) check(t *testing.T, r *rand.Rand, configs []config, inspect func(device, *kernel.Plan)) {
 	t.Logf("%+v", c)
 	g, given := c.build(t, r)
@@ -94,20 +96,28 @@ func TestCellsAreRightAndPersistent(t *testing.T) {
 		cellCase
 		host config
 	}{
-		"cluster":      {cellCase{kind: "lstm", batch: 2, steps: 11, width: 128, dtype: ir.F32}, hopper},
-		"ragged":       {cellCase{kind: "gru", batch: 3, steps: 30, width: 101, lengths: true, dtype: ir.F32}, small},
-		"one_block":    {cellCase{kind: "lstm", batch: 5, steps: 41, width: 20, reverse: true, dtype: ir.F32}, small},
-		"two_products": {cellCase{kind: "own", batch: 1, steps: 35, width: 96, reverse: true, dtype: ir.F64}, hopper},
-		"tensor_cores": {cellCase{kind: "lstm", batch: 7, steps: 8, width: 120, dtype: ir.F32, precision: kernel.TF32}, small},
+		"cluster":                {cellCase{kind: "lstm", batch: 2, steps: 11, width: 128, layers: 1, dtype: ir.F32}, hopper},
+		"ragged":                 {cellCase{kind: "gru", batch: 3, steps: 30, width: 101, layers: 1, lengths: true, dtype: ir.F32}, small},
+		"one_block":              {cellCase{kind: "lstm", batch: 5, steps: 41, width: 20, layers: 1, reverse: true, dtype: ir.F32}, small},
+		"two_products":           {cellCase{kind: "own", batch: 1, steps: 35, width: 96, layers: 1, reverse: true, dtype: ir.F64}, hopper},
+		"wavefront":              {cellCase{kind: "lstm", batch: 1, steps: 20, width: 72, layers: 3, dtype: ir.F32}, hopper},
+		"wavefront_with_dropout": {cellCase{kind: "gru", batch: 3, steps: 31, width: 24, layers: 2, dropout: 0.25, lengths: true, dtype: ir.F32}, hopper},
+		"tensor_cores":           {cellCase{kind: "lstm", batch: 7, steps: 8, width: 120, layers: 1, dtype: ir.F32, precision: kernel.TF32}, small},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test.check(t, rand.New(rand.NewPCG(1, 2)), []config{test.host, onGPU[0]}, func(d device, plan *kernel.Plan) {
+				cells := 0
 				for _, k := range plan.Kernels {
 					loops := slices.ContainsFunc(k.Tasks[0].Steps, func(s kernel.Step) bool { return s.Iterations > 0 })
 					if d.config.isHost() && (k.Iterations > 0 || loops && !k.Tasks[0].Cell) {
 						d.Errorf("the loop in %s is not a cell", k.Name)
+					} else if loops {
+						cells++
 					}
+				}
+				if d.config.isHost() && test.layers > 1 && cells != 2 {
+					d.Errorf("the layers take %d kernels, want one wavefront each way", cells)
 				}
 			})
 		})
@@ -118,9 +128,9 @@ func TestRandomCells(t *testing.T) {
 	trials(t, 3, func(t *testing.T, r trial) {
 		random := r.random()
 		c := cellCase{kind: pick(random, "lstm", "gru", "own"), steps: 30 + random.IntN(12), width: 7 + extent(random, r.size(150, 520)),
-			lengths: random.IntN(3) == 0, reverse: random.IntN(3) == 0,
+			layers: 1 + random.IntN(3), dropout: pick(random, 0, 0.25), lengths: random.IntN(3) == 0, reverse: random.IntN(3) == 0,
 			dtype: pick(random, ir.F32, ir.F32, ir.F32, ir.F32, ir.F64, ir.BF16), precision: pick(random, kernel.Strict, kernel.TF32)}
-		c.batch = extent(random, min(300, max(1, r.size(1<<15, 1<<21)/(c.width*c.width))))
+		c.batch = extent(random, min(300, max(1, r.size(1<<15, 1<<21)/(c.width*c.width*c.layers))))
 		c.check(t, random, []config{onHost[r.seed%2*2], onGPU[0]}[r.size(0, 1):], func(device, *kernel.Plan) {})
 	})
 }

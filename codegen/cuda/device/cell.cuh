@@ -1,27 +1,43 @@
+// Counts what the blocks of a cluster send one of them in an iteration. Odd and even iterations use
+// separate memory, here and in CellProduct, since no block can be two deliveries ahead of another.
+struct Deliveries {
+  u64* const inboxes;
+
+  // The cluster must synchronise before anything is sent.
+  INLINE void open() const {
+    if (threadIdx.x < 2) open_inbox(inboxes + threadIdx.x);
+  }
+  INLINE u64* inbox(int t) const { return inboxes + (t & 1); }
+  INLINE void expect(int t, int bytes) const {
+    if (threadIdx.x == Threads - 1) expect_delivery(inbox(t), bytes);
+  }
+  INLINE void await(int t) const { await_delivery(inbox(t), t >> 1); }
+};
+
 // A product inside a loop, for a cluster of Blocks in which each block owns Share units of Rows rows.
 // A unit gives Operands values and gets Results.
 //
-// A block that Gathers holds the columns of its own units, and receives every block's operands.
-// Otherwise it holds the depths of its own units, and receives every block's partial sums.
-// Either way an iteration has one delivery and one barrier. Odd and even iterations use separate
-// memory, since no block can be two deliveries ahead of another.
+// A block that Gathers holds the columns of its own units, and receives every block's operands:
+//   offer, delivery, multiply, publish, barrier, result.
+// Otherwise it holds the depths of its own units, and receives every block's partial sums:
+//   offer, barrier, multiply, publish, delivery, result.
+// A lone block gathers, with a barrier for the delivery.
 template <class T, class Weights, int Blocks, int Rows, int Share, int Operands, int Results, bool Gathers, int RowsAtOnce, bool Tensor>
 struct CellProduct : Weights {
   static constexpr int Owners = Rows * Share, Passes = (Rows + RowsAtOnce - 1) / RowsAtOnce;
   static constexpr int Parts = Gathers ? 1 : Blocks, Columns = Parts * Results * Share;
   static constexpr int Pitch = Weights::Depth + 4 * Weights::Wide;  // keeps neighbouring rows in different banks
   static constexpr int OperandCount = Passes * RowsAtOnce * Pitch, SumCount = Parts * Results * Owners;
-  u64* const inboxes;
+  static constexpr int DeliveryBytes = (Gathers ? Blocks * Operands * Owners : SumCount) * sizeof(T);
+  const Deliveries deliveries;
   T* const operands;  // [2][row][depth]
   T* const sums;      // [2][part][result][owner]
   const int rank;
+  T own[RowsAtOnce * Weights::Kept];  // the thread's sums, from multiply to publish
 
-  // The cluster must synchronise before the first offer.
-  INLINE CellProduct(char* shared, int rank)
-      : Weights(shared), inboxes((u64*)(shared + Weights::FarBytes)), operands((T*)(inboxes + 2)), sums(operands + 2 * OperandCount), rank(rank) {
+  INLINE CellProduct(char* shared, Deliveries deliveries, int rank)
+      : Weights(shared), deliveries(deliveries), operands((T*)(shared + Weights::FarBytes)), sums(operands + 2 * OperandCount), rank(rank) {
     for (int i = threadIdx.x; i < 2 * OperandCount; i += Threads) operands[i] = 0;
-    if constexpr (Blocks > 1)
-      if (threadIdx.x < 2) open_inbox(inboxes + threadIdx.x);
   }
 
   // Neighbouring threads end up with the sums of neighbouring columns.
@@ -39,25 +55,10 @@ struct CellProduct : Weights {
     T* const row = operands + (t & 1) * OperandCount + owner / Share * Pitch + owner % Share;
     if constexpr (Gathers && Blocks > 1) {
 #pragma unroll
-      for (int to = 0; to < Blocks; to++) send(to, row + (operand * Blocks + rank) * Share, rounded(x), inboxes + (t & 1));
+      for (int to = 0; to < Blocks; to++) send(to, row + (operand * Blocks + rank) * Share, rounded(x), deliveries.inbox(t));
     } else {
       row[operand * Share] = rounded(x);
     }
-  }
-
-  // All threads call start and then finish. What they do in between hides the delivery.
-  INLINE void start(int t) {
-    if constexpr (Blocks == 1 || !Gathers) __syncthreads();
-    if constexpr (Blocks > 1) {
-      if constexpr (!Gathers) multiply(t);
-      if (threadIdx.x == 0) expect_delivery(inboxes + (t & 1), (Gathers ? Blocks * Operands * Owners : SumCount) * sizeof(T));
-    }
-  }
-
-  INLINE void finish(int t) {
-    if constexpr (Blocks > 1)
-      if (Gathers || threadIdx.x < Owners) await_delivery(inboxes + (t & 1), t >> 1);
-    if constexpr (Blocks == 1 || Gathers) multiply(t), __syncthreads();
   }
 
   INLINE T result(int t, int owner, int number) const {
@@ -71,50 +72,62 @@ struct CellProduct : Weights {
   INLINE void hand_over(int t, int row, u32 column, T sum) {
     if (Passes * RowsAtOnce > Rows && row >= Rows || Weights::Width > Columns && column >= Columns) return;
     T* const to = sums + (t & 1) * SumCount + column / Share % Results * Owners + row * Share + column % Share;
-    if constexpr (Parts > 1) send(column / (Results * Share), to + rank * Results * Owners, sum, inboxes + (t & 1));
+    if constexpr (Parts > 1) send(column / (Results * Share), to + rank * Results * Owners, sum, deliveries.inbox(t));
     else *to = sum;
   }
 
+  // The sums of a single pass wait for publish, so that the loads of other products need not wait for their stores.
   INLINE void multiply(int t) {
 #pragma unroll 1
     for (int first = 0; first < Passes * RowsAtOnce; first += RowsAtOnce) {
       const T* const rows = operands + (t & 1) * OperandCount + first * Pitch + Weights::slice() * Weights::Wide;
-      if constexpr (Tensor) multiply_on_tensor_cores(t, first, rows);
-      else multiply_in_registers(t, first, rows);
+      if constexpr (Tensor) multiply_on_tensor_cores(rows);
+      else multiply_in_registers(rows);
+      if constexpr (Passes > 1) hand_over_all(t, first);
     }
   }
 
-  INLINE void multiply_in_registers(int t, int first, const T* rows) {
-    T own[RowsAtOnce][Weights::ColsEach] = {};
+  INLINE void publish(int t) {
+    if constexpr (Passes == 1) hand_over_all(t, 0);
+  }
+
+  INLINE void hand_over_all(int t, int first) {
+    constexpr int OwnRows = Tensor ? 2 : RowsAtOnce;
+    if constexpr (Tensor) first += 2 * Weights::slice();
+    else if (!Weights::leads()) return;
+#pragma unroll
+    for (int i = 0; i < OwnRows * Weights::Kept; i++) hand_over(t, first + i % OwnRows, column(i / OwnRows), own[i]);
+  }
+
+  INLINE void multiply_in_registers(const T* rows) {
+    T partial[RowsAtOnce][Weights::ColsEach] = {};
 #pragma unroll
     for (int run = 0; run < Weights::RunsEach; run++) {
       typename Weights::Run x[RowsAtOnce];
 #pragma unroll
       for (int row = 0; row < RowsAtOnce; row++) x[row] = load<Weights::Wide>(rows + row * Pitch + run * Weights::RunPitch);
-      Weights::multiply(own, run, x);
+      Weights::multiply(partial, run, x);
     }
-    Weights::add_across(own);
+    Weights::add_across(partial);
 #pragma unroll
-    for (int i = 0; i < RowsAtOnce * Weights::Kept; i++)
-      if (Weights::leads()) hand_over(t, first + i / Weights::Kept, column(i % Weights::Kept), own[i / Weights::Kept][i % Weights::Kept]);
+    for (int i = 0; i < RowsAtOnce * Weights::Kept; i++) own[i] = partial[i % RowsAtOnce][i / RowsAtOnce];
   }
 
   // With four slices, a warp's runs of two columns are two fragments of weights, and eight rows are the other operand.
-  INLINE void multiply_on_tensor_cores(int t, int first, const T* rows) {
-    T own[Weights::ColsEach / 2][2][4] = {};
+  INLINE void multiply_on_tensor_cores(const T* rows) {
+    T partial[Weights::ColsEach / 2][2][4] = {};
 #pragma unroll
     for (int run = 0; run < Weights::RunsEach; run++) {
       const auto x = load<4>(rows + threadIdx.x % 32 / 4 * Pitch + run * Weights::RunPitch);
 #pragma unroll
       for (int pair = 0; pair < Weights::ColsEach / 2; pair++) {
         const auto upper = Weights::get(run, 2 * pair), lower = Weights::get(run, 2 * pair + 1);
-        multiply_fragments(own[pair][0], {upper[0], lower[0], upper[1], lower[1]}, {x[0], x[1]});
-        multiply_fragments(own[pair][1], {upper[2], lower[2], upper[3], lower[3]}, {x[2], x[3]});
+        multiply_fragments(partial[pair][0], {upper[0], lower[0], upper[1], lower[1]}, {x[0], x[1]});
+        multiply_fragments(partial[pair][1], {upper[2], lower[2], upper[3], lower[3]}, {x[2], x[3]});
       }
     }
 #pragma unroll
-    for (int i = 0; i < 2 * Weights::ColsEach; i++)
-      hand_over(t, first + 2 * Weights::slice() + i % 2, column(i / 2), own[i / 4][0][i % 4] + own[i / 4][1][i % 4]);
+    for (int i = 0; i < 2 * Weights::ColsEach; i++) own[i] = partial[i / 4][0][i % 4] + partial[i / 4][1][i % 4];
   }
 };
 
