@@ -94,13 +94,25 @@ func (c *compilation) shareKernels(level []*unit) [][]*unit {
 		if joinsLoop := len(groups) > 0 && groups[0][0].loops() && !groups[0][0].unrolled && u.time(c.Target) < 1.5*launchTime; joinsLoop && kind == light {
 			at, ok = 0, true
 		}
-		if !ok || kind == exclusive || len(groups[at]) == mostKernelTasks || buffers[at]+count > mostKernelBuffers {
+		if !ok || kind == exclusive || len(groups[at]) == mostKernelTasks || c.isFull(groups[at], u) || buffers[at]+count > mostKernelBuffers {
 			at = len(groups)
 			groups, buffers, open[kind] = append(groups, nil), append(buffers, 0), at
 		}
 		groups[at], buffers[at] = append(groups[at], u), buffers[at]+count
 	}
 	return groups
+}
+
+// isFull keeps long products apart, since a shared kernel would save them little and take seconds to compile.
+func (c *compilation) isFull(group []*unit, u *unit) bool {
+	long := func(u *unit) bool { return c.appetiteOf(u) == tiled && u.time(c.Target) > 5*launchTime }
+	taken := 0.0
+	for _, member := range group {
+		if long(member) {
+			taken += member.time(c.Target)
+		}
+	}
+	return c.Target.IsGPU() && long(u) && taken > 20*launchTime
 }
 
 // attachTail gives a last level of scalar updates to the kernel before it.
