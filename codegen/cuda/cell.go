@@ -68,10 +68,15 @@ func (e *emitter) cell(t *kernel.Task) footprint {
 // forOwners repeats code for each unit of a team's threads. Those past the end stand in for the last, and are not `real`.
 func (w *cellWriter) forOwners(team int, code func()) {
 	w.loop("int", "round", w.Rounds, w.Rounds)
-	w.line("const int owner = round * Threads + threadIdx.x - %d;", team*w.TeamThreads())
+	w.line("const int member = round * Threads + threadIdx.x - %d;", team*w.TeamThreads())
 	if w.Owners()%threads != 0 {
-		w.open("if (round < %d || (u32)owner < %d)", w.Rounds-1, w.Owners())
+		w.open("if (round < %d || (u32)member < %d)", w.Rounds-1, w.Owners()*w.Copies)
 		defer w.close()
+	}
+	if w.Copies > 1 {
+		w.line("const int owner = member & %d;", w.Owners()-1)
+	} else {
+		w.line("const int owner = member;")
 	}
 	row := fmt.Sprintf("block / %d * %d + (int)((u32)owner / %d)", w.Blocks, w.RowsEach, w.Share)
 	unit := fmt.Sprintf("rank * %d + (int)((u32)owner %% %[1]d)", w.Share)
@@ -187,7 +192,7 @@ func (w *cellWriter) exchange(products []*cell.Product, meanwhile func()) {
 	byTeam(w, products, func(p *cell.Product) int { return p.Strand }, func(p *cell.Product) {
 		w.evaluate(p.Operands, evaluation{width: 1, given: w.given}, func(names []string) {
 			for j, name := range names { // units past the end give zeros, which their weights are too
-				w.line("%s.offer(%s, owner, %d, real ? %s : 0);", w.products[p], kernel.Time, j, name)
+				w.line("%s.offer<%d>(%s, member, %d, real ? %s : 0);", w.products[p], w.Copies, kernel.Time, j, name)
 			}
 		})
 	})
@@ -244,7 +249,7 @@ func (w *cellWriter) destination(s kernel.Store) string {
 	if w.Keeps(s.Buffer) {
 		return place
 	}
-	return when("real") + place
+	return when(allOf("real", below("member", w.Owners()*w.Copies, w.Owners()))) + place
 }
 
 func (w *cellWriter) turnCarries() {

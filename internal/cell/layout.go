@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
 )
@@ -16,6 +17,7 @@ type Layout struct {
 	Blocks, Clusters int
 	RowsEach, Share  int
 	Rounds, Teams    int
+	Copies           int     // threads that own the same unit, and share the sending of its operands
 	Unroll           int     // iterations in a row, whose addresses in shared memory are then constants
 	Micros           float64 // the predicted time
 }
@@ -43,16 +45,17 @@ const (
 	threads    = 256
 	warps      = threads / 32
 	mostRounds = 4
-	mostCode   = 2400 // instructions in the loop
+	mostCode   = 1900 // instructions in the loop; more would miss the cache
 
 	// A model of a multiprocessor, in cycles.
 	cyclesPerMicro = 1750
-	barrierCycles  = 70  // a store to shared memory, a barrier and a load
-	shuffleCycles  = 30  // and its addition
-	sendCycles     = 200 // to another block
-	blockCycles    = 8   // more for each block of the cluster
-	sentPerCycle   = 16  // bytes
-	tensorCycles   = 8   // for 16 columns, 8 rows and a depth of 8
+	barrierCycles  = 70   // a store to shared memory, a barrier and a load
+	shuffleCycles  = 30   // and its addition
+	sendCycles     = 200  // to another block
+	blockCycles    = 8    // more for each block of the cluster
+	lagCost        = 0.08 // the share of time that each further layer of a wavefront adds, as measured
+	sentPerCycle   = 16   // bytes
+	tensorCycles   = 8    // for 16 columns, 8 rows and a depth of 8
 )
 
 // layOut picks the layout that is predicted to be fastest, and reports whether any fits.
@@ -67,6 +70,9 @@ func (c *Cell) layOut(target kernel.Target, precision kernel.Precision) bool {
 		for rows := 1; rows <= c.Rows && rows*ceilDiv(c.Units, blocks) <= mostRounds*threads; rows++ {
 			l := Layout{Blocks: blocks, Clusters: ceilDiv(c.Rows, rows), RowsEach: rows, Share: ceilDiv(c.Units, blocks)}
 			l.Rounds, l.Teams = ceilDiv(l.Owners(), threads), max(1, min(c.Strands, threads/l.TeamThreads()))
+			if l.Copies = 1; 32%l.Owners() == 0 && !slices.ContainsFunc(c.Products(), func(p *Product) bool { return !p.gathers() }) {
+				l.Copies = index.GCD(32/l.Owners(), blocks)
+			}
 			if spreads := m.predict(&l); spreads != nil && (best == nil || l.Micros < c.Micros) {
 				best, c.Layout = spreads, l
 			}
@@ -141,20 +147,23 @@ func (m *model) measure() {
 	m.registers += held/2 + 3
 }
 
+// gathers reports whether operands are less to send than partial sums.
+func (p *Product) gathers() bool { return len(p.Operands) <= p.Results }
+
 // bytes returns the size of the weights between two units.
 func (p *Product) bytes() int { return len(p.Operands) * p.Results * p.DType.Size() }
 
 // predict sets the layout's time and returns how it spreads each product, or nil if it does not fit.
 func (m *model) predict(l *Layout) (spreads []Spread) {
 	const ownRegisters = 24 // for addresses and counters
-	registers, room := 255-ownRegisters-l.Rounds*m.registers, m.target.SharedBytes-l.Owners()*m.streamBytes-16*mostInputs*m.Strands
+	registers, room := 255-ownRegisters-l.Rounds*m.registers, m.target.SharedBytes-l.Owners()*l.Copies*m.streamBytes-16*mostInputs*m.Strands
 	if registers < 64 {
 		return nil
 	}
 	byTeam, code := make([]int, l.Teams), 0
 	for strand, instructions := range m.instructions {
 		byTeam[strand%l.Teams] += instructions
-		code += instructions * l.Rounds
+		code += 3 * instructions * l.Rounds / 2
 	}
 	cycles := float64(slices.Max(byTeam)) * max(1.5, float64(ceilDiv(l.Teams*l.TeamThreads(), 128)))
 	for _, phase := range m.Body {
@@ -164,7 +173,7 @@ func (m *model) predict(l *Layout) (spreads []Spread) {
 			if room -= spread.SharedBytes + 16; spread.Runs == 0 || room < 0 {
 				return nil
 			}
-			spreads, code = append(spreads, spread), code+4*spread.RowsAtOnce*spread.Runs*spread.Cols
+			spreads, code = append(spreads, spread), code+spread.instructions()+4*len(p.Operands)*l.Rounds*count(spread.Gathers)*l.Blocks/l.Copies
 			cycles, longestWait = cycles+work, max(longestWait, wait)
 		}
 		cycles += longestWait
@@ -172,6 +181,7 @@ func (m *model) predict(l *Layout) (spreads []Spread) {
 	for l.Unroll = Ahead; l.Unroll > 1 && l.Unroll*code > mostCode; {
 		l.Unroll /= 2
 	}
+	cycles *= 1 + lagCost*float64(m.Lag)
 	loading := float64(m.weightBytes*m.Units*l.Share) / 32
 	l.Micros = float64(ceilDiv(l.Clusters, clustersAtOnce(m.target, l.Blocks))) * (cycles*float64(m.Iterations()) + loading) / cyclesPerMicro
 	return spreads
@@ -189,7 +199,7 @@ func clustersAtOnce(t kernel.Target, blocks int) int {
 // spread returns the fastest way to hold a product's weights in its part of the
 // registers, with the cycles in which it keeps a block busy and those in which it waits.
 func (m *model) spread(p *Product, l Layout, registers int) (best Spread, work, wait float64) {
-	size, gathers := p.DType.Size(), len(p.Operands) <= p.Results || l.Blocks == 1
+	size, gathers := p.DType.Size(), p.gathers() || l.Blocks == 1
 	wide, depth, columns, parts := 16/size, len(p.Operands)*l.Share, p.Results*l.Share, 1
 	if gathers {
 		depth *= l.Blocks
@@ -218,10 +228,18 @@ func (m *model) spread(p *Product, l Layout, registers int) (best Spread, work, 
 			consider(Spread{Slices: slices, Cols: cols, Halvings: halvings, RowsAtOnce: rows}, rows*(cols*size/4+4)+8)
 		}
 	}
-	if cols := 2 * ceilDiv(columns, 16*warps); m.rounded && p.DType == ir.F32 {
+	if cols := 2 * ceilDiv(columns, 16*warps); m.rounded && p.DType == ir.F32 && l.RowsEach >= 4 {
 		consider(Spread{Tensor: true, Slices: 4, Cols: cols, RowsAtOnce: 8}, 4*cols+16)
 	}
 	return best, work + float64(sending), wait + float64(delay)
+}
+
+// instructions estimates the length of a product's code.
+func (s Spread) instructions() int {
+	if s.Tensor {
+		return (s.Runs + 4) * (s.Cols + 2)
+	}
+	return s.RowsAtOnce*(s.Runs*(4*s.Cols+1)+2*s.Cols+12) + 20
 }
 
 // cycles predicts the product of so many rows. Two warps share a scheduler, and all share the path to shared memory.

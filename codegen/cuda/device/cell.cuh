@@ -51,11 +51,14 @@ struct CellProduct : Weights {
     return x;
   }
 
-  INLINE void offer(int t, u32 owner, int operand, T x) {
+  // Copies threads, Owners apart, offer the same value.
+  template <int Copies>
+  INLINE void offer(int t, u32 member, int operand, T x) {
+    const u32 owner = Copies > 1 ? member % Owners : member, first = Copies > 1 ? member / Owners : 0;
     T* const row = operands + (t & 1) * OperandCount + owner / Share * Pitch + owner % Share;
     if constexpr (Gathers && Blocks > 1) {
 #pragma unroll
-      for (int to = 0; to < Blocks; to++) send(to, row + (operand * Blocks + rank) * Share, rounded(x), deliveries.inbox(t));
+      for (int to = 0; to < Blocks; to += Copies) send(first + to, row + (operand * Blocks + rank) * Share, rounded(x), deliveries.inbox(t));
     } else {
       row[operand * Share] = rounded(x);
     }
