@@ -10,7 +10,7 @@ import (
 const longestTotal = 4096
 
 // totalInScans lets a loop keep a running total of an output that is later summed over time, such
-// as the gradient of a bias. That saves a pass over the output, if it is too large for the cache.
+// as the gradient of a bias. That saves a pass over the output, which is worth it from a quarter of the cache up.
 func totalInScans(c *compilation) error {
 	totalled, sums := map[*ir.Node][]int{}, map[*ir.Node]bool{} // results by scan, and their sums
 	for _, n := range c.graph.Nodes {
@@ -19,7 +19,7 @@ func totalInScans(c *compilation) error {
 		}
 		result, scan := n.Args[0], n.Args[0].Args[0]
 		if result.Start >= scan.Scan.Carries && len(result.Shape) > 1 && slices.Contains(n.Axes, 1) && scan.Scan.Length <= longestTotal &&
-			result.DType == result.DType.Accumulator() && c.Target.Uncached(result.Bytes()) {
+			result.DType == result.DType.Accumulator() && c.Target.Uncached(4*result.Bytes()) {
 			totalled[scan], sums[n] = union(totalled[scan], result.Start), true
 		}
 	}

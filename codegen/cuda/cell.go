@@ -42,8 +42,9 @@ func (e *emitter) cell(t *kernel.Task) footprint {
 	e.loop(e.index, kernel.Time, w.Iterations(), w.Unroll)
 	first := slices.IndexFunc(w.Body, func(p cell.Phase) bool { return p.Products != nil })
 	w.phases(w.Body[:first])
-	for from, end := first, first; from < len(w.Body); from = end {
-		for end = from + 1; end < len(w.Body) && w.Body[end].Products == nil; {
+	for from := first; from < len(w.Body); {
+		end := from + 1
+		for end < len(w.Body) && w.Body[end].Products == nil {
 			end++
 		}
 		w.exchange(w.Body[from].Products, func() {
@@ -52,6 +53,7 @@ func (e *emitter) cell(t *kernel.Task) footprint {
 			}
 		})
 		w.phases(w.Body[from:end])
+		from = end
 	}
 	w.turnCarries()
 	e.close()

@@ -53,7 +53,7 @@ const (
 	shuffleCycles  = 30   // and its addition
 	sendCycles     = 200  // to another block
 	blockCycles    = 8    // more for each block of the cluster
-	lagCost        = 0.08 // the share of time that each further layer of a wavefront adds, as measured
+	lagCost        = 0.05 // the share of time that each further layer of a wavefront adds
 	sentPerCycle   = 16   // bytes
 	tensorCycles   = 8    // for 16 columns, 8 rows and a depth of 8
 )

@@ -18,12 +18,13 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
     if (t < 100) {
       {
         constexpr int round = 0;
-        const int owner = round * Threads + threadIdx.x - 0;
-        if (round < 0 || (u32)owner < 64) {
+        const int member = round * Threads + threadIdx.x - 0;
+        if (round < 0 || (u32)member < 64) {
+          const int owner = member;
           const int row = block / 1 * 1 + (int)((u32)owner / 64), unit = rank * 64 + (int)((u32)owner % 64);
           const bool real = true;
           const int t0 = t;
-          copy_async<4>(&ring0[(t & 3) * 64 + owner], in2 + (6400*row + 64*t0 + unit), true);
+          copy_async<4>(&ring0[(t & 3) * 64 + member], in2 + (6400*row + 64*t0 + unit), true);
         }
       }
     }
@@ -51,8 +52,9 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
     const int t = 0;
     {
       constexpr int round = 0;
-      const int owner = round * Threads + threadIdx.x - 0;
-      if (round < 0 || (u32)owner < 64) {
+      const int member = round * Threads + threadIdx.x - 0;
+      if (round < 0 || (u32)member < 64) {
+        const int owner = member;
         const int row = block / 1 * 1 + (int)((u32)owner / 64), unit = rank * 64 + (int)((u32)owner % 64);
         const bool real = true;
         const int t0 = t;
@@ -66,13 +68,14 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
   for (int t = 0; t < 100; t++) {
     {
       constexpr int round = 0;
-      const int owner = round * Threads + threadIdx.x - 0;
-      if (round < 0 || (u32)owner < 64) {
+      const int member = round * Threads + threadIdx.x - 0;
+      if (round < 0 || (u32)member < 64) {
+        const int owner = member;
         const int row = block / 1 * 1 + (int)((u32)owner / 64), unit = rank * 64 + (int)((u32)owner % 64);
         const bool real = true;
         const int t0 = t;
         const float v6 = own4[round][0];
-        product2.offer(t, owner, 0, real ? v6 : 0);
+        product2.offer<1>(t, member, 0, real ? v6 : 0);
       }
     }
     __syncthreads();
@@ -82,8 +85,9 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
         const int t = now - 1;
         {
           constexpr int round = 0;
-          const int owner = round * Threads + threadIdx.x - 0;
-          if (round < 0 || (u32)owner < 64) {
+          const int member = round * Threads + threadIdx.x - 0;
+          if (round < 0 || (u32)member < 64) {
+            const int owner = member;
             const int row = block / 1 * 1 + (int)((u32)owner / 64), unit = rank * 64 + (int)((u32)owner % 64);
             const bool real = true;
             const int t0 = t;
@@ -97,12 +101,13 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
       if (t < 100) {
         {
           constexpr int round = 0;
-          const int owner = round * Threads + threadIdx.x - 0;
-          if (round < 0 || (u32)owner < 64) {
+          const int member = round * Threads + threadIdx.x - 0;
+          if (round < 0 || (u32)member < 64) {
+            const int owner = member;
             const int row = block / 1 * 1 + (int)((u32)owner / 64), unit = rank * 64 + (int)((u32)owner % 64);
             const bool real = true;
             const int t0 = t;
-            copy_async<4>(&ring0[(t & 3) * 64 + owner], in2 + (6400*row + 64*t0 + unit), true);
+            copy_async<4>(&ring0[(t & 3) * 64 + member], in2 + (6400*row + 64*t0 + unit), true);
           }
         }
       }
@@ -114,12 +119,13 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
     __syncthreads();
     {
       constexpr int round = 0;
-      const int owner = round * Threads + threadIdx.x - 0;
-      if (round < 0 || (u32)owner < 64) {
+      const int member = round * Threads + threadIdx.x - 0;
+      if (round < 0 || (u32)member < 64) {
+        const int owner = member;
         const int row = block / 1 * 1 + (int)((u32)owner / 64), unit = rank * 64 + (int)((u32)owner % 64);
         const bool real = true;
         const int t0 = t;
-        const float v7 = ring0[(t & 3) * 64 + owner][0] + product2.result(t, owner, 0);
+        const float v7 = ring0[(t & 3) * 64 + member][0] + product2.result(t, owner, 0);
         const float v8 = tanh(v7);
         own4[round][1] = v8;
         held5[round] = v8;
@@ -134,8 +140,9 @@ extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float*
     const int t = 99;
     {
       constexpr int round = 0;
-      const int owner = round * Threads + threadIdx.x - 0;
-      if (round < 0 || (u32)owner < 64) {
+      const int member = round * Threads + threadIdx.x - 0;
+      if (round < 0 || (u32)member < 64) {
+        const int owner = member;
         const int row = block / 1 * 1 + (int)((u32)owner / 64), unit = rank * 64 + (int)((u32)owner % 64);
         const bool real = true;
         const int t0 = t;
