@@ -1,6 +1,8 @@
 package passes
 
 import (
+	"slices"
+
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
 )
@@ -13,7 +15,7 @@ func autocast(c *compilation) error {
 	if c.Precision != kernel.BF16 || c.Target.Arch < 80 {
 		return nil
 	}
-	rounded := map[*ir.Node]*ir.Node{}
+	rounded, sums := map[*ir.Node]*ir.Node{}, sumsOfOperands(c.graph)
 	var round func(b *ir.Builder, n *ir.Node) *ir.Node
 	round = func(b *ir.Builder, n *ir.Node) *ir.Node {
 		if rounded[n] != nil {
@@ -34,6 +36,8 @@ func autocast(c *compilation) error {
 	g, err := ir.Rewrite(c.graph, func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 		if n.Op == ir.OpDot && args[0].DType == ir.F32 {
 			args = []*ir.Node{round(b, args[0]), round(b, args[1])}
+		} else if sums[n] {
+			args = []*ir.Node{b.Cast(round(b, args[0]), ir.F32)}
 		}
 		return ir.Copy(b, n, args)
 	})
@@ -41,4 +45,32 @@ func autocast(c *compilation) error {
 		c.graph, err = simplify(g)
 	}
 	return err
+}
+
+// sumsOfOperands marks the f32 sums, such as bias gradients, of values that only products need otherwise.
+// They read the products' bf16 copy, so that no f32 one is stored.
+func sumsOfOperands(g *ir.Graph) map[*ir.Node]bool {
+	isSum := func(n *ir.Node) bool { return n.Op == ir.OpReduce && n.Combine == ir.OpAdd && n.DType == ir.F32 }
+	multiplied, exact := make([]bool, len(g.Nodes)), make([]bool, len(g.Nodes))
+	for _, root := range g.Roots() {
+		exact[root.ID] = true
+	}
+	for _, n := range slices.Backward(g.Nodes) {
+		for _, arg := range n.Args {
+			multiplied[arg.ID] = multiplied[arg.ID] || n.Op == ir.OpDot || n.Op.IsView() && multiplied[n.ID]
+			exact[arg.ID] = exact[arg.ID] || n.Op != ir.OpDot && !isSum(n) && (!n.Op.IsView() || exact[n.ID])
+		}
+	}
+	onlyRounded, sums := make([]bool, len(g.Nodes)), map[*ir.Node]bool{}
+	for _, n := range g.Nodes {
+		if n.Op.IsView() {
+			onlyRounded[n.ID] = !slices.ContainsFunc(n.Args, func(arg *ir.Node) bool { return !onlyRounded[arg.ID] })
+		} else {
+			onlyRounded[n.ID] = len(n.Args) > 0 && multiplied[n.ID] && !exact[n.ID]
+		}
+		if isSum(n) && onlyRounded[n.Args[0].ID] {
+			sums[n] = true
+		}
+	}
+	return sums
 }
