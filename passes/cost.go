@@ -66,7 +66,8 @@ func measureStage(stage *kernel.Stage, room *int) workload {
 			bytes = min(bytes, points*float64(a.Buffer.DType.Size()))
 		}
 		w.bytes += bytes
-		if stage.Skeleton != kernel.Map && !timed && !a.Writes && (oneRow || stage.RowsFor(a) == 1) {
+		readOnce := stage.Skeleton == kernel.Reduce && terms == float64(a.Buffer.Len) && stage.Reduced.Len() <= 32 // the parts of a split sum
+		if stage.Skeleton != kernel.Map && !timed && !a.Writes && !readOnce && (oneRow || stage.RowsFor(a) == 1) {
 			w.common += bytes
 		}
 	}
