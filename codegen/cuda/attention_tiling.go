@@ -59,7 +59,8 @@ func (t sweepTiling) registers(p sweepProblem) int {
 }
 
 func (t sweepTiling) blocksPerProcessor(p sweepProblem, target kernel.Target) int {
-	if t.registers(p) <= 96 && 2*t.sharedBytes(p)+1024 <= target.SharedBytes {
+	// A crosswise sum of floats needs further registers for its operands.
+	if t.registers(p)+p.crossingBytes/4*16 <= 96 && 2*t.sharedBytes(p)+1024 <= target.SharedBytes {
 		return 2
 	}
 	return 1
