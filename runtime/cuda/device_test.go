@@ -233,12 +233,12 @@ func TestMarksThatNobodyWaitsForStayBounded(t *testing.T) {
 func TestGraphFollowsThePlan(t *testing.T) {
 	launches := []kernel.Launch{{Kernel: 0}, {Kernel: 1, Iteration: 7, After: []int{0}}, {Kernel: 0, After: []int{0}}}
 	want := []string{
-		"<<<3,64,102400>>>(42,0)",
+		"<<<3,64,117248>>>(42,0)",
 		"<<<5,32,0>>>(42,7) after 0",
-		"<<<3,64,102400>>>(42,0) overlapping 0",
-		"<<<3,64,102400>>>(42,0) overlapping 1 overlapping 2",
+		"<<<3,64,117248>>>(42,0) overlapping 0",
+		"<<<3,64,117248>>>(42,0) overlapping 1 overlapping 2",
 		"<<<5,32,0>>>(42,7) after 3",
-		"<<<3,64,102400>>>(42,0) overlapping 3",
+		"<<<3,64,117248>>>(42,0) overlapping 3",
 	}
 	for range 2 {
 		s := openStandIn(t)

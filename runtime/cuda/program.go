@@ -45,7 +45,7 @@ func (d *device) load(plan *kernel.Plan, functions []codegen.Function, sources [
 	if err != nil {
 		return nil, err
 	}
-	p := &program{owner: d, plan: plan, functions: functions}
+	p := &program{owner: d, plan: plan, functions: spread(plan, functions, d.gpu.Processors, d.gpu.SharedBytes)}
 	err = d.do(func() error {
 		err := p.loadCode(binaries)
 		if err == nil {
