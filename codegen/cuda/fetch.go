@@ -69,7 +69,7 @@ func (f *fetcher) findInterior(depth, slabs, vectors int) {
 		}
 	}
 	note(below(fmt.Sprintf("slab * %d + %d", depth, depth-1), slabs*depth, vectors))
-	last := map[string]index.Expr{"k": index.Var("slab", slabs).Times(depth).Plus(depth - 1), lane: index.Expr{Offset: f.width - 1}}
+	last := map[string]index.Expr{"k": index.Var("slab", slabs).Times(depth).Plus(depth - 1), lane: {Offset: f.width - 1}}
 	failsLate := func(b index.Bound) bool {
 		stride, uniform := b.Expr.Stride("k")
 		lo, hi := b.Expr.Range()
