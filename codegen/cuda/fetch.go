@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/internal/kernel"
@@ -87,15 +86,17 @@ func (f *fetcher) findInterior(depth, slabs, vectors int) {
 	f.interior = allOf(tests...)
 }
 
-// isCopy reports whether each vector of v is one load, chosen by its position as in a concatenation.
+// isCopy reports whether each vector of v is one load or zero, chosen by its position as in a concatenation.
 func isCopy(v *kernel.Value, width int) bool {
 	if v.Kind == kernel.Apply && v.Op == ir.OpWhere {
-		return v.Args[0].Kind == kernel.InBounds && !wholeVectors(v.Args[0].Guard, width).Uses(lane) && isCopy(v.Args[1], width) && isCopy(v.Args[2], width)
-	}
-	if v.Kind == kernel.Literal { // padding, or the column of ones that yields a sum
-		return math.Float64bits(v.Scalar.F) == 0 || v.Scalar.F == 1 && v.DType == ir.F32
+		return v.Args[0].Kind == kernel.InBounds && !wholeVectors(v.Args[0].Guard, width).Uses(lane) &&
+			isCopy(v.Args[1], width) && (isZero(v.Args[2]) || isCopy(v.Args[2], width))
 	}
 	return v.Kind == kernel.Load && len(v.Args) == 0 && (width == 1 || isVectorLoad(v, width))
+}
+
+func isZero(v *kernel.Value) bool {
+	return v.Kind == kernel.Literal && math.Float64bits(v.Scalar.F) == 0 && v.Scalar.I == 0
 }
 
 // source spells where a vector of such a value is, and whether it is there or is zero.
@@ -103,15 +104,11 @@ func (f *fetcher) source(v *kernel.Value) (from, wanted string) {
 	if v.Kind == kernel.Load {
 		return offset(f.buffers[v.Buffer], f.wholeAddress(v.Index.Sub(index.Var(lane, f.width)))), condition(wholeVectors(v.Guard, f.width))
 	}
-	if v.Kind == kernel.Literal {
-		return fmt.Sprintf("(const %s*)ones.lanes", storageType(v.DType)), strconv.FormatBool(v.Scalar.F == 1)
-	}
 	choice := orTrue(condition(wholeVectors(v.Args[0].Guard, f.width)))
-	from, wanted = f.source(v.Args[1])
-	otherFrom, otherWanted := f.source(v.Args[2])
-	if otherWanted == "false" {
+	if from, wanted = f.source(v.Args[1]); isZero(v.Args[2]) {
 		return from, allOf(choice, wanted)
 	}
+	otherFrom, otherWanted := f.source(v.Args[2])
 	return fmt.Sprintf("(%s ? %s : %s)", choice, from, otherFrom), fmt.Sprintf("(%s ? %s : %s)", choice, orTrue(wanted), orTrue(otherWanted))
 }
 

@@ -59,6 +59,7 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 		e.line("prefetch<%d>(%s);", b.Bytes(), e.buffers[b])
 	}
 	e.line("await_earlier_launches();")
+	e.line("ASSUME(threadIdx.x < Threads);")
 	f.Blocks, f.SharedBytes = e.tasks(k.Tasks)
 	f.Cluster = e.cluster
 	if k.Tail != nil {
@@ -75,6 +76,9 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 		params = append(params, "const int "+kernel.Time)
 	}
 	bounds := "Threads"
+	if e.minBlocks > 0 && f.Blocks <= g.plan.Target.Processors { // no two share a multiprocessor, so each may have all its registers
+		e.minBlocks = 1
+	}
 	if e.minBlocks > 0 {
 		bounds += fmt.Sprintf(", %d", e.minBlocks)
 	}

@@ -76,7 +76,7 @@ func (e *emitter) accessTo(x matrices, side int, dtype ir.DType) access {
 		return main != nil && extent%width == 0 && isVectorLoad(e.operandAt(probe, side, access{alongDepth: a.alongDepth, width: width}), width)
 	})
 	roots := []*kernel.Value{e.operandAt(x, side, a)}
-	a.copied = main != nil && isCopy(roots[0], a.width) && operand.DType == dtype && a.width*dtype.Size() >= 4 && e.plan.Target.Arch >= 80
+	a.copied = isCopy(roots[0], a.width) && operand.DType == dtype && a.width*dtype.Size() >= 4 && e.plan.Target.Arch >= 80
 	if short, ok := e.shortcutFor(roots); ok {
 		roots = append(short.roots, short.tied)
 	}

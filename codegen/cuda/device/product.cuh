@@ -27,8 +27,6 @@ struct Panel {
   }
 };
 
-__device__ const Vec<float, 4> ones = {{1, 1, 1, 1}};
-
 #define ALWAYS_INLINE __attribute__((always_inline))
 
 // Takes the tile through all slabs. Operands that can be copied are fetched Buffers - 1 slabs ahead by
