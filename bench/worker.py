@@ -5,6 +5,7 @@ for a line on standard input, and then prints a line of JSON for each PEER.
 """
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -54,3 +55,4 @@ def serve(prepare: Callable[[Spec, str, str, str], Subject], version: str) -> No
         if peer in subjects:
             rows[peer]["us"] = round(subjects[peer].microseconds(), 2)
         print(json.dumps(rows[peer]), flush=True)
+    os._exit(0)  # the next peer waits for this one, and frameworks are slow to shut down
