@@ -58,7 +58,7 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 	for _, b := range k.Prefetch {
 		e.line("prefetch<%d>(%s);", b.Bytes(), e.buffers[b])
 	}
-	e.line("await_earlier_launches();")
+	e.line(awaitEarlier)
 	e.line("ASSUME(threadIdx.x < Threads);")
 	f.Blocks, f.SharedBytes = e.tasks(k.Tasks)
 	f.Cluster = e.cluster

@@ -33,6 +33,7 @@ type Function struct {
 	Products    []string // as a Picker knows them
 	Faults      bool
 	Timed       bool
+	Spread      bool // it must be launched with one block to a multiprocessor
 	Overlaps    bool // it waits for earlier launches itself, so it may be launched programmatically
 }
 
@@ -109,5 +110,6 @@ func GenerateWith(plan *kernel.Plan, pick Picker) (*Module, error) {
 		}
 		m.Functions = append(m.Functions, f)
 	}
+	spread(plan, m.Functions)
 	return m, nil
 }

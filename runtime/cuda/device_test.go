@@ -141,7 +141,7 @@ func (s standIn) call(launches ...kernel.Launch) runtime.Call {
 		ArenaBytes: 100, Checks: []kernel.Check{{Node: "first", Hi: 2}, {Node: "second", Hi: 3}},
 	}
 	p, err := s.load(plan, []codegen.Function{
-		{Blocks: 3, Threads: 64, SharedBytes: 100 << 10, Buffers: buffers[1:], Faults: true, Timed: true, Overlaps: true},
+		{Blocks: 3, Threads: 64, SharedBytes: 100 << 10, Buffers: buffers[1:], Faults: true, Timed: true, Spread: true, Overlaps: true},
 		{Blocks: 5, Threads: 32, Buffers: buffers[1:], Faults: true, Timed: true},
 	}, []source{{"a", emptyKernel}, {"b", emptyKernel}})
 	check(s.T, err)
@@ -260,7 +260,7 @@ func TestWideCallsMeetInOneNode(t *testing.T) {
 	call := s.call(make([]kernel.Launch, 6)...)
 	s.graphs()
 	s.record(call, call)
-	want := []string{"join after 0 after 1 after 2 after 3 after 4 after 5", "<<<3,64,102400>>>(42,0) after 6"}
+	want := []string{"join after 0 after 1 after 2 after 3 after 4 after 5", "<<<3,64,117248>>>(42,0) after 6"}
 	if diff := cmp.Diff(want, s.graphs()[6:8]); diff != "" {
 		t.Error(diff)
 	}

@@ -45,7 +45,12 @@ func (d *device) load(plan *kernel.Plan, functions []codegen.Function, sources [
 	if err != nil {
 		return nil, err
 	}
-	p := &program{owner: d, plan: plan, functions: spread(plan, functions, d.gpu.Processors, d.gpu.SharedBytes)}
+	p := &program{owner: d, plan: plan, functions: slices.Clone(functions)}
+	for i, f := range functions {
+		if f.Spread { // two blocks then do not fit a multiprocessor
+			p.functions[i].SharedBytes = max(f.SharedBytes, d.gpu.SharedBytes/2+1<<10)
+		}
+	}
 	err = d.do(func() error {
 		err := p.loadCode(binaries)
 		if err == nil {

@@ -7,11 +7,17 @@ __device__ __forceinline__ char* shared_memory() {
   return memory;
 }
 
-// Returns once earlier launches have finished and their writes are visible. No kernel lets the next
-// one start before it ends: early blocks crowd onto the idle multiprocessors, which is slower.
+// Returns once earlier launches have finished and their writes are visible.
 __device__ __forceinline__ void await_earlier_launches() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next launch start up before this one ends.
+__device__ __forceinline__ void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -89,6 +89,7 @@ template <class T> void send(int rank, T* to, T x, void* inbox) { host::send(ran
 // The functions of codegen/cuda/device/hardware.cuh.
 inline char* shared_memory() { return host::shared(); }
 inline void await_earlier_launches() { host::await_earlier(); }
+inline void admit_next_launch() {}
 template <int Bytes> void copy_async(void* to, const void* from, bool wanted) { host::start_copy(to, from, Bytes, wanted); }
 inline void prefetch_run(const void*, unsigned) { host::need(90, "a bulk prefetch"); }
 inline void commit_copies() { host::commit(); }
