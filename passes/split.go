@@ -71,7 +71,7 @@ func dotParts(n *ir.Node, processors int) int {
 	batch, rows, cols, depth := dotSizes(n)
 	tiles := batch * ceilDiv(rows, 64) * ceilDiv(cols, 64)
 	gathers := slices.ContainsFunc(n.Args, isWindowed) // narrow tiles would each gather the same elements again
-	if depth < longest && (!gathers || depth < longest/2) || 4*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
+	if depth < longest && (!gathers && 8*tiles > processors || depth < longest/2) || 4*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
 		return 1
 	}
 	waves := min(8, max(1, depth*tiles/processors/longest))

@@ -128,6 +128,8 @@ func (e *emitter) wholeReduction(s *kernel.Stage) footprint {
 	least, most := 32, threads // along rows, a warp reads whole cache lines
 	if r.columns {
 		least, most = 1, threads/min(4, ceilPowerOfTwo(results))
+	} else if r.Reduced.Len() <= 16 { // as in a pool, neighbouring results share their cache lines
+		least = 1
 	}
 	perThread := 2
 	if r.columns {
