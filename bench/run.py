@@ -7,6 +7,7 @@ onnxruntime. Several compile at once, but only one process is ever timed, while 
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import platform
@@ -74,6 +75,7 @@ def write_model(name: str, folder: Path) -> Path:
     return path
 
 
+@functools.cache
 def nnc_version(nnc: Path, device: str) -> str:
     doctor = subprocess.run([nnc, "doctor"], capture_output=True, text=True, check=False).stdout
     found = [line.rpartition("version ")[2] for line in doctor.splitlines() if line.startswith("nvrtc") and ", version " in line]

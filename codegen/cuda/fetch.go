@@ -215,31 +215,41 @@ func (f *fetcher) inInterior() *fetcher {
 	return &inner
 }
 
-// deliver computes a slab from what was requested, and puts it in the panel.
-// Rounds at a tie or at the edge are done again, one by one and in full.
+// deliver computes a slab and puts it in the panel. In the interior it starts from what was requested.
+// Rounds that hold a tie are done again, one by one and in full.
 func (f *fetcher) deliver() {
 	if f.copied {
 		return
 	}
-	rounds, roots := f.deal.rounds(), []*kernel.Value{f.inner}
-	short, sparse := f.shortcutFor(roots)
-	if sparse = sparse && rounds <= 32 && f.staged[f.inner] == ""; sparse {
-		roots = append(short.roots, short.tied)
+	rounds := f.deal.rounds()
+	_, sparse := f.shortcutFor([]*kernel.Value{f.operand})
+	sparse = sparse && rounds <= 32 && f.staged[f.inner] == ""
+	putAll := func(f *fetcher, operand *kernel.Value, staged map[*kernel.Value]string) {
+		roots := []*kernel.Value{operand}
+		if short, ok := f.shortcutFor(roots); ok && sparse {
+			roots = append(short.roots, short.tied)
+		}
+		f.loop("int", "round", rounds, rounds)
+		f.put(roots, staged)
+		f.close()
 	}
 	staged := map[*kernel.Value]string{}
 	for v, name := range f.staged {
 		staged[v] = widened(v.DType, name)
 	}
 	f.open("")
-	if sparse || f.interior != "" {
-		f.line("u32 again = %s ? 0 : %#x;", orTrue(f.interior), uint64(1)<<rounds-1)
+	if sparse {
+		f.line("u32 again = 0;")
 	}
 	f.open("%s", when(f.interior))
-	f.loop("int", "round", rounds, rounds)
-	f.inInterior().put(roots, staged)
+	putAll(f.inInterior(), f.inner, staged)
+	if f.interior != "" {
+		f.closeWith(" else { // the last slabs")
+		f.depth++
+		putAll(f, f.operand, nil)
+	}
 	f.close()
-	f.close()
-	if sparse || f.interior != "" {
+	if sparse {
 		f.open("while (again != 0)")
 		f.line("const int round = 63 - __clzll(again);")
 		f.line("again ^= 1U << round;")

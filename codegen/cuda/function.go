@@ -59,7 +59,6 @@ func (g *generator) function(k *kernel.Kernel) (Function, error) {
 		e.line("prefetch<%d>(%s);", b.Bytes(), e.buffers[b])
 	}
 	e.line(awaitEarlier)
-	e.line("ASSUME(threadIdx.x < Threads);")
 	f.Blocks, f.SharedBytes = e.tasks(k.Tasks)
 	f.Cluster = e.cluster
 	if k.Tail != nil {

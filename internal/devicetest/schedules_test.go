@@ -51,11 +51,23 @@ func TestProductsByWarpgroups(t *testing.T) {
 func TestShallowProducts(t *testing.T) {
 	trials(t, 2, func(t *testing.T, r trial) {
 		runSchedule(t, r, kernel.Strict, exactly, func(e exactTrial) *ir.Node {
-			size, stride, channels := pick(e.Rand, 2, 3), pick(e.Rand, 1, 2), 1+e.IntN(3)
-			w := nn.Window{Size: []int{size, size}, Stride: []int{stride, stride}, Padding: []int{e.IntN(2), 1}}
-			x, weight := e.operand("x", 3, channels, 19*stride+2, 20*stride+1), e.operand("w", 4+e.IntN(7), channels, size, size)
+			size, stride, channels := pick(e.Rand, 2, 3), pick(e.Rand, 1, 2), 2+e.IntN(2)
+			w := nn.Window{Size: []int{size, size}, Stride: []int{stride, 2}, Padding: []int{e.IntN(2), 1}}
+			x, weight := e.operand("x", 3, channels, 19*stride+2, 41), e.operand("w", 4+e.IntN(7), channels, size, size)
 			return e.Apply(ir.OpRelu, nn.Convolve(e.Builder, x, weight, e.operand("bias", weight.Shape[0]), w, 1))
 		}, "add_shallow(")
+	})
+}
+
+// A weight's gradient sums over so many positions that its last slabs take a path of their own.
+func TestLongSumsOfComputedOperands(t *testing.T) {
+	trials(t, 2, func(t *testing.T, r trial) {
+		runSchedule(t, r, kernel.Strict, exactly, func(e exactTrial) *ir.Node {
+			length := 6000 + e.IntN(500)
+			x := e.Input("x", ir.F32, length, 30)
+			e.values("x", x.Shape)
+			return e.Apply(ir.OpRelu, nn.MatMul(e.Builder, x, e.operand("w", 30, 24)))
+		}, "// the last slabs")
 	})
 }
 

@@ -10,7 +10,6 @@
 // tickets5 is u32[1] "tickets"
 extern "C" __global__ void __launch_bounds__(Threads) NNC_KERNEL(const i64* state0, i64* state1, const float* in2, const float* state3, float* out4, u32* tickets5) {
   await_earlier_launches();
-  ASSUME(threadIdx.x < Threads);
   const int block = blockIdx.x;
   ASSUME(block >= 0);
   // stage 0: map [512,1024]

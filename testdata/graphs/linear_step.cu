@@ -9,7 +9,6 @@
 // tmp5 is f32[327680] "loss"
 extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float* in0, const float* state1, const float* state2, const float* in3, float* tmp4, float* tmp5) {
   await_earlier_launches();
-  ASSUME(threadIdx.x < Threads);
   const int block = blockIdx.x;
   ASSUME(block >= 0);
   // stage 0: contract [512,640] over [768]
@@ -86,7 +85,6 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
 // state6 is f32[640] "fc.bias"
 extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float* tmp0, const float* in1, float* state2, const double* state3, const float* tmp4, float* tmp5, float* state6) {
   await_earlier_launches();
-  ASSUME(threadIdx.x < Threads);
   if (blockIdx.x < 256) {
     const int block = blockIdx.x;
     ASSUME(block >= 0);
@@ -215,7 +213,6 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
 // out1 is f32[1] "nnc.loss"
 extern "C" __global__ void __launch_bounds__(Threads) NNC_KERNEL(const float* tmp0, float* out1) {
   await_earlier_launches();
-  ASSUME(threadIdx.x < Threads);
   const int block = blockIdx.x;
   ASSUME(block >= 0);
   // stage 0: reduce [] over [80]

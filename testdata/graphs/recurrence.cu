@@ -7,7 +7,6 @@
 // out3 is f32[204800] "rnn"
 extern "C" __global__ void __launch_bounds__(Threads, 1) NNC_KERNEL(const float* state1, const float* in2, float* out3) {
   await_earlier_launches();
-  ASSUME(threadIdx.x < Threads);
   const int block = blockIdx.x;
   ASSUME(block >= 0);
   // stage 0: map [32,64]

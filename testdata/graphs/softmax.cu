@@ -8,7 +8,6 @@
 // out4 is f32[262144] "probs"
 extern "C" __global__ void __launch_bounds__(Threads) NNC_KERNEL(const float* in0, float* out4) {
   await_earlier_launches();
-  ASSUME(threadIdx.x < Threads);
   const int block = blockIdx.x;
   ASSUME(block >= 0);
   float* const chip1 = (float*)(shared_memory() + 0) - (block * 8 & ~7);
