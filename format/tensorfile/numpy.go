@@ -127,7 +127,7 @@ func decodeNpz(data []byte) (map[string]*ir.Tensor, error) {
 			return nil, fmt.Errorf("array %q claims more bytes than the archive has; the file is damaged", name)
 		}
 		unread -= member.CompressedSize64
-		switch t, err := readMember(member); {
+		switch t, err := readMember(member, data); {
 		case errors.Is(err, errNpyType):
 			whyNone = fmt.Errorf("array %q: %w", name, err)
 		case err != nil:
@@ -142,12 +142,21 @@ func decodeNpz(data []byte) (map[string]*ir.Tensor, error) {
 	return tensors, nil
 }
 
-func readMember(member *zip.File) (*ir.Tensor, error) {
+func readMember(member *zip.File, archive []byte) (*ir.Tensor, error) {
 	r, err := member.Open()
 	if err != nil {
 		return nil, err
 	}
-	data, err := io.ReadAll(r)
+	var data []byte
+	if member.Method == zip.Store { // its bytes are used where they lie, once the reader has checked them
+		var start, size int64
+		if size, err = io.Copy(io.Discard, r); err == nil {
+			start, err = member.DataOffset()
+			data = archive[min(start, int64(len(archive))):][:size]
+		}
+	} else {
+		data, err = io.ReadAll(r)
+	}
 	if err = errors.Join(err, r.Close()); err != nil {
 		return nil, fmt.Errorf("the archive is damaged: %w", err)
 	}
