@@ -189,7 +189,9 @@ func TestCopiesKeepTheirOrder(t *testing.T) {
 	var mark runtime.Mark
 	for step := range 6000 {
 		n := random.IntN(1 << random.IntN(18))
-		if step%500 == 499 {
+		if step < 1000 { // the small ring goes round a few times before it is replaced
+			n = min(n, smallCopyBytes)
+		} else if step%500 == 499 {
 			n = random.IntN(len(noise))
 		}
 		at := runtime.Span{Memory: span.Memory, Offset: random.IntN(len(noise) - n)}

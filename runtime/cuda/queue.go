@@ -14,6 +14,10 @@ import (
 const (
 	ringBytes  = 16 << 20
 	pieceBytes = 2 << 20
+
+	// Pinning is slow and takes memory from the system, so the ring is small until a large copy comes.
+	smallRingBytes = 1 << 20
+	smallCopyBytes = 64 << 10
 )
 
 // maxEvents bounds the marks in flight. Beyond it, queueing waits for the oldest.
@@ -150,7 +154,7 @@ func (q *queue) room(bytes int) int {
 	}
 	tail, head := q.transfers[0].start, roundUp(q.transfers[len(q.transfers)-1].end)
 	switch {
-	case head > tail && head+bytes <= ringBytes, head <= tail && head+bytes <= tail:
+	case head > tail && head+bytes <= len(q.ring.Bytes), head <= tail && head+bytes <= tail:
 		return head
 	case head > tail && bytes <= tail:
 		return 0
@@ -158,12 +162,31 @@ func (q *queue) room(bytes int) int {
 	return -1
 }
 
-// stage takes a part of the ring for a copy that the caller queues next. A download names its dst.
-func (d *device) stage(bytes int, dst []byte) (_ []byte, err error) {
-	if d.ring.Bytes == nil {
-		if d.ring, err = d.stream.AllocPinned(ringBytes); err != nil {
-			return nil, fmt.Errorf("pinning %s of host memory: %w", size(ringBytes), err)
+// fitRing makes the ring large enough to hold many copies of that size.
+func (d *device) fitRing(bytes int) (err error) {
+	wanted := ringBytes
+	if bytes <= smallCopyBytes {
+		wanted = smallRingBytes
+	}
+	if len(d.ring.Bytes) >= wanted {
+		return nil
+	}
+	if len(d.transfers) > 0 {
+		if err := d.drain(); err != nil {
+			return err
 		}
+	}
+	old := d.ring
+	if d.ring, err = d.stream.AllocPinned(wanted); err != nil {
+		err = fmt.Errorf("pinning %s of host memory: %w", size(wanted), err)
+	}
+	return errors.Join(err, d.stream.FreePinned(old))
+}
+
+// stage takes a part of the ring for a copy that the caller queues next. A download names its dst.
+func (d *device) stage(bytes int, dst []byte) ([]byte, error) {
+	if err := d.fitRing(bytes); err != nil {
+		return nil, err
 	}
 	if n := len(d.transfers); n > 0 && d.transfers[n-1].end-d.transfers[n-1].start == pieceBytes {
 		d.marked++ // so that a long copy can wait for one piece and not for all
