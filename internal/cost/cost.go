@@ -2,6 +2,7 @@
 package cost
 
 import (
+	"math"
 	"time"
 
 	"github.com/nnc-compiler/nnc/internal/kernel"
@@ -12,6 +13,7 @@ import (
 type Work struct {
 	Flops  float64 // of products; those in f64 count twice
 	Bytes  float64 // that products and reductions read and write, with inputs, outputs and updated state
+	Points float64 // of elementwise operations, which only a CPU notices
 	Phases float64 // products and reductions, each of which needs its operands finished
 	Copied float64 // bytes of inputs and outputs
 }
@@ -41,6 +43,9 @@ func inner(g *ir.Graph) Work {
 		if !live[n.ID] {
 			continue
 		}
+		if n.Op.IsElementwise() || n.Op == ir.OpRandom {
+			w.Points += float64(n.Shape.Len())
+		}
 		switch n.Op {
 		case ir.OpDot:
 			flops := 2 * float64(max(n.DType.Size()/4, 1))
@@ -61,6 +66,7 @@ func inner(g *ir.Graph) Work {
 		case ir.OpScan:
 			body, length := inner(n.Scan.Body), float64(n.Scan.Length)
 			w.Flops += length * body.Flops
+			w.Points += length * body.Points
 			w.Bytes += length * body.Bytes / 4 // the weights stay close to the processor
 			w.Phases += length * body.Phases / 2
 		}
@@ -71,7 +77,8 @@ func inner(g *ir.Graph) Work {
 // Sustained rates for each processor of a target, in units a second, and the cost of a phase in seconds.
 // They fit the benchmark's workloads on an H100 and on AVX2 cores.
 const (
-	cpuFlops, cpuBytes, cpuPhase = 70e9, 16e9, 1e-6
+	cpuFlops, cpuBytes, cpuPhase = 80e9, 20e9, 1e-6
+	cpuPoints                    = 4e9
 	gpuFlops, gpuBytes, gpuPhase = 300e9, 22e9, 1.2e-6
 )
 
@@ -81,9 +88,9 @@ func (w Work) Step(t kernel.Target) time.Duration {
 	if t.IsGPU() {
 		return seconds(w.Flops/gpuFlops/processors + w.Bytes/gpuBytes/processors + (w.Phases+1)*gpuPhase)
 	}
-	// A phase keeps another core busy only if it has some microseconds of work for it.
-	alone := w.Flops/cpuFlops + w.Bytes/cpuBytes
-	busy := min(max(alone/(w.Phases+1)/10e-6, 1), processors)
+	// Cores share memory and wait for each other, so each one adds less, above all in a short phase.
+	alone := w.Flops/cpuFlops + w.Bytes/cpuBytes + w.Points/cpuPoints
+	busy := max(min(math.Sqrt(alone/(w.Phases+1)/7e-6), math.Pow(processors, 0.85)), 1)
 	return seconds(alone/busy + (w.Phases+1)*cpuPhase)
 }
 

@@ -33,7 +33,7 @@ type Job struct {
 const (
 	gpuStart     = 400 * time.Millisecond // the driver, the context and cached kernels
 	gpuRoundTrip = 20 * time.Microsecond
-	busBytes     = 8e9 // a second, through pinned buffers
+	busBytes     = 12e9 // a second, through pinned buffers
 )
 
 // Open returns the device of that name. For "auto" it tells logf which one it took and why.

@@ -56,7 +56,7 @@ func (l *lab) time(g *ir.Graph, config engine.Config, details bool) (timing, err
 		t.kernels = append(t.kernels, l.peak.workOf(plan, i, k.Launches).estimate())
 		t.step += t.kernels[i]
 	}
-	const roundTripUs, busBytes = 15, 8e3
+	const roundTripUs, busBytes = 25, 12e3
 	t.call = t.step + roundTripUs + float64(copiedBytes(g))/busBytes
 	return t, config.CheckWeights(g.States)
 }
