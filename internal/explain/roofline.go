@@ -93,11 +93,12 @@ func (r roofline) workOf(plan *kernel.Plan, position, launches int) work {
 		stages := 0.0
 		for _, step := range task.Steps {
 			times := float64(max(step.Iterations, 1))
-			depth := float64(len(step.Stages))
-			if task.Cell { // its stages run side by side, and meet once in each time step
-				depth = min(depth, 1.75)
+			w.loops = w.loops || step.Iterations > 1
+			if task.Cell { // its layers run side by side, and a time step takes about as long as two barriers
+				stages = max(stages, 2*times)
+			} else {
+				stages += times * float64(len(step.Stages))
 			}
-			w.loops, stages = w.loops || step.Iterations > 1, stages+times*depth
 			for _, stage := range step.Stages {
 				flops := w.launches * times * flopsOf(stage)
 				if w.flops += flops; r.f32 > 0 {
