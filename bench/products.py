@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Time nnc's matrix products beside cuBLAS, through PyTorch, and print a table in Markdown."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from run import describe_machine
+from torch_peer import captured
+from worker import Subject
+
+PRECISIONS = ("f32", "tf32", "bf16")
+REPEATS = 20  # in one CUDA graph, as nnc repeats a kernel to time it
+
+
+@dataclass(frozen=True)
+class Product:
+    rows: int
+    cols: int
+    depth: int
+    layout: str  # of A and B: N as written, T transposed
+
+    def shapes(self) -> list[list[int]]:
+        plain = [[self.rows, self.depth], [self.depth, self.cols]]
+        return [shape if letter == "N" else shape[::-1] for shape, letter in zip(plain, self.layout, strict=True)]
+
+
+PRODUCTS = [
+    Product(64, 100, 1000, "NN"),
+    *(Product(500, 800, 800, layout) for layout in ("NT", "NN", "TT")),
+    Product(800, 800, 500, "TN"),
+    Product(3840, 512, 128, "NT"),
+    Product(4096, 1536, 512, "NT"),
+    Product(4096, 512, 2048, "NN"),
+    Product(1536, 512, 4096, "TN"),
+]
+
+
+def model(precision: str) -> dict[str, Any]:
+    inputs, nodes = [], []
+    for i, product in enumerate(PRODUCTS):
+        operands = []
+        for name, shape, letter in zip((f"a{i}", f"b{i}"), product.shapes(), product.layout, strict=True):
+            inputs.append({"name": name, "shape": shape, "dtype": "bf16" if precision == "bf16" else "f32"})
+            operands.append(name + letter)
+            nodes.append({"name": name + letter, "op": "permute", "inputs": [name], "axes": [0, 1] if letter == "N" else [1, 0]})
+        nodes.append({"name": f"y{i}", "op": "matmul", "inputs": operands})
+    return {"nnc": 1, "inputs": inputs, "nodes": nodes, "outputs": [f"y{i}" for i in range(len(PRODUCTS))]}
+
+
+def time_nnc(nnc: Path, device: str, precision: str) -> list[float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "products.json"
+        path.write_text(json.dumps(model(precision)))
+        flags = ["--device", device, "--precision", precision, "--no-fuse", "--kernels", "--calls", "1", "--json"]
+        kernels = json.loads(subprocess.check_output([nnc.resolve(), "bench", path, *flags]))["kernels"]
+    return [sum(k["us"] for k in kernels if f"y{i}" in k["nodes"]) for i in range(len(PRODUCTS))]
+
+
+def time_torch(product: Product, device: str, precision: str) -> float:
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    stored = (torch.randn(shape, device=device, dtype=torch.bfloat16 if precision == "bf16" else None) for shape in product.shapes())
+    a, b = (x if letter == "N" else x.T for x, letter in zip(stored, product.layout, strict=True))
+    y = a @ b
+
+    def repeated() -> None:
+        for _ in range(REPEATS):
+            torch.mm(a, b, out=y)
+
+    step = captured(repeated) if device == "cuda" else repeated
+
+    def run(calls: int) -> None:
+        for _ in range(calls):
+            step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    subject = Subject(run)
+    return sorted(subject.seconds(5) for _ in range(5))[2] / REPEATS * 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nnc", type=Path, metavar="BINARY", required=True, help="the nnc to time")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    args = parser.parse_args()
+    ours = {precision: time_nnc(args.nnc, args.device, precision) for precision in PRECISIONS}
+    print(f"{describe_machine(args.device)}, PyTorch {torch.__version__}. Times are µs, nnc's and then PyTorch's.\n")
+    print(f"| Rows × columns × depth | Layout | {' | '.join(PRECISIONS)} |\n|---|---|{'---|' * len(PRECISIONS)}")
+    for i, p in enumerate(PRODUCTS):
+        times = (f"{ours[precision][i]:.1f} / {time_torch(p, args.device, precision):.1f}" for precision in PRECISIONS)
+        print(f"| {p.rows} × {p.cols} × {p.depth} | {p.layout} | {' | '.join(times)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
