@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--peers", default=",".join(PEER_NAMES), help="none, or some of %(default)s; torch and jax stand for all of theirs")
     add("--precisions", help="f32, tf32 or both, where there is a choice (default: those that have a target)")
     add("--device", choices=["cuda", "cpu"], default="cuda")
-    add("--jobs", type=int, default=os.cpu_count(), help="peers that compile at once; with 1, their autotuners have the GPU alone")
+    add("--jobs", type=int, default=3, help="peers that compile at once (default: 3); with 1, their autotuners have the GPU alone")
     add("--cold", action="store_true", help="also time nnc's first step with an empty kernel cache")
     add("--out", type=Path, metavar="FILE", help="append each result to this file as a line of JSON, as it comes")
     add("--table", type=Path, metavar="FILE", nargs="+", help="measure nothing, and print the table of saved results")

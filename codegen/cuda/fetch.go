@@ -15,14 +15,12 @@ import (
 type fetcher struct {
 	*emitter
 	access
-	operand  *kernel.Value
-	inner    *kernel.Value // the operand in a slab for which `interior` holds
-	interior string        // empty if all slabs are treated alike
-	deal     dealing
-	panel    ir.DType
-	given    map[*kernel.Value]string
-	early    []*kernel.Value // what request leaves in registers
-	staged   map[*kernel.Value]string
+	operand *kernel.Value
+	deal    dealing
+	panel   ir.DType
+	given   map[*kernel.Value]string
+	early   []*kernel.Value // what request leaves in registers
+	staged  map[*kernel.Value]string
 
 	item        string // declares line and step, the thread's vector in the slab, and the line's variable
 	k, clampedK string
@@ -50,40 +48,7 @@ func (e *emitter) newFetcher(x matrices, p problem, t tiling, side int) *fetcher
 	f.clampedK, f.inDepth = clamped(f.k, t.slabs(p)*depth, p.depth/depthWidth), below(f.k, t.slabs(p)*depth, p.depth/depthWidth)
 	f.to = fmt.Sprintf("%s::at(panels + buffer * (A::size + B::size)%s, %s * %d, %s * %d, %s * %[4]d, %[8]s * %[6]d)",
 		[2]string{"A", "B"}[side], [2]string{"", " + A::size"}[side], own[0], lineWidth, own[1], depthWidth, common[0], common[1])
-	if f.inner = f.operand; !a.copied && t.slabs(p) >= leastSlabsWithEdge && f.deal.rounds() <= 16 {
-		f.findInterior(depth, t.slabs(p), p.depth/depthWidth)
-	}
 	return f
-}
-
-// leastSlabsWithEdge is the length from which a product's last slabs may take a slow path.
-const leastSlabsWithEdge = 24
-
-// findInterior drops from the operand the bounds that can fail only in the last few slabs.
-func (f *fetcher) findInterior(depth, slabs, vectors int) {
-	var tests []string
-	note := func(test string) {
-		if test != "" && !slices.Contains(tests, test) {
-			tests = append(tests, test)
-		}
-	}
-	note(below(fmt.Sprintf("slab * %d + %d", depth, depth-1), slabs*depth, vectors))
-	last := map[string]index.Expr{"k": index.Var("slab", slabs).Times(depth).Plus(depth - 1), lane: {Offset: f.width - 1}}
-	failsLate := func(b index.Bound) bool {
-		stride, uniform := b.Expr.Stride("k")
-		lo, hi := b.Expr.Range()
-		if !uniform || stride <= 0 || lo < 0 || hi-b.Limit > 3*depth*stride || b.Expr.Uses("m") || b.Expr.Uses("n") || b.Expr.Uses(lane) && !f.alongDepth {
-			return false
-		}
-		note(fmt.Sprintf("%v < %d", b.Expr.Substitute(last), b.Limit))
-		return true
-	}
-	f.inner = f.pool.Rewriter(nil, func(v *kernel.Value) *kernel.Value {
-		bare := *v
-		bare.Guard = slices.DeleteFunc(slices.Clone(v.Guard), failsLate)
-		return f.pool.Make(bare)
-	})(f.operand)
-	f.interior = allOf(tests...)
 }
 
 // isCopy reports whether each vector of v is one load or zero, chosen by its position as in a concatenation.
@@ -118,13 +83,13 @@ func (f *fetcher) prepare() {
 		return
 	}
 	f.fixLine()
-	for _, v := range kernel.OrderUpTo(func(v *kernel.Value) bool { return f.given[v] != "" }, f.inner) {
+	for _, v := range kernel.OrderUpTo(func(v *kernel.Value) bool { return f.given[v] != "" }, f.operand) {
 		if v.Kind == kernel.Load && len(v.Args) == 0 && v.Index.Uses("k") {
 			f.early = append(f.early, v)
 		}
 	}
 	if len(f.early) > mostEarlyLoads {
-		f.early = []*kernel.Value{f.inner}
+		f.early = []*kernel.Value{f.operand}
 	}
 	f.staged = map[*kernel.Value]string{}
 	for _, v := range f.early {
@@ -195,59 +160,34 @@ func (f *fetcher) request() {
 			roots[i] = f.pool.Make(bits)
 		}
 	}
-	f.open("%s", when(f.interior))
 	f.loop("int", "round", f.deal.rounds(), f.deal.rounds())
-	f.inInterior().evaluateItem(roots, nil, func(names []string) {
+	f.evaluateItem(roots, nil, func(names []string) {
 		for i, v := range f.early {
 			f.line("%s = %s;", f.staged[v], narrowed(roots[i].DType, names[i]))
 		}
 	})
 	f.close()
-	f.close()
 }
 
-// inInterior returns a fetcher that does not test for the end of the summed axis where it need not.
-func (f *fetcher) inInterior() *fetcher {
-	inner := *f
-	if f.interior != "" {
-		inner.clampedK, inner.inDepth = f.k, ""
-	}
-	return &inner
-}
-
-// deliver computes a slab and puts it in the panel. In the interior it starts from what was requested.
+// deliver computes a slab from what was requested, and puts it in the panel.
 // Rounds that hold a tie are done again, one by one and in full.
 func (f *fetcher) deliver() {
 	if f.copied {
 		return
 	}
-	rounds := f.deal.rounds()
-	_, sparse := f.shortcutFor([]*kernel.Value{f.operand})
-	sparse = sparse && rounds <= 32 && f.staged[f.inner] == ""
-	putAll := func(f *fetcher, operand *kernel.Value, staged map[*kernel.Value]string) {
-		roots := []*kernel.Value{operand}
-		if short, ok := f.shortcutFor(roots); ok && sparse {
-			roots = append(short.roots, short.tied)
-		}
-		f.loop("int", "round", rounds, rounds)
-		f.put(roots, staged)
-		f.close()
+	rounds, roots := f.deal.rounds(), []*kernel.Value{f.operand}
+	short, sparse := f.shortcutFor(roots)
+	f.open("")
+	if sparse = sparse && rounds <= 32 && f.staged[f.operand] == ""; sparse {
+		roots = append(short.roots, short.tied)
+		f.line("u32 again = 0;")
 	}
 	staged := map[*kernel.Value]string{}
 	for v, name := range f.staged {
 		staged[v] = widened(v.DType, name)
 	}
-	f.open("")
-	if sparse {
-		f.line("u32 again = 0;")
-	}
-	f.open("%s", when(f.interior))
-	putAll(f.inInterior(), f.inner, staged)
-	if f.interior != "" {
-		f.closeWith(" else { // the last slabs")
-		f.depth++
-		putAll(f, f.operand, nil)
-	}
+	f.loop("int", "round", rounds, rounds)
+	f.put(roots, staged)
 	f.close()
 	if sparse {
 		f.open("while (again != 0)")

@@ -53,7 +53,7 @@ func (t tiling) computeCycles(p problem) float64 {
 func (t tiling) fetchCycles(p problem, side int) float64 {
 	a, deal := p.access[side], t.dealing(p, side)
 	instructions := float64(a.cost) + 4.6 + 3*float64(a.divisions)*deal.freshAddresses()
-	if !a.copied && p.depth%t.depth != 0 && t.slabs(p) < leastSlabsWithEdge { // every slab tests for the end
+	if !a.copied && p.depth%t.depth != 0 { // every slab tests for the end
 		instructions += 6
 	}
 	return float64(deal.rounds()) * instructions * threads / 128

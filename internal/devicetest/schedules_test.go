@@ -59,7 +59,7 @@ func TestShallowProducts(t *testing.T) {
 	})
 }
 
-// A weight's gradient sums over so many positions that its last slabs take a path of their own.
+// The gradient of the activation is computed while the weight's gradient, a long sum, fetches it.
 func TestLongSumsOfComputedOperands(t *testing.T) {
 	trials(t, 2, func(t *testing.T, r trial) {
 		runSchedule(t, r, kernel.Strict, exactly, func(e exactTrial) *ir.Node {
@@ -67,7 +67,7 @@ func TestLongSumsOfComputedOperands(t *testing.T) {
 			x := e.Input("x", ir.F32, length, 30)
 			e.values("x", x.Shape)
 			return e.Apply(ir.OpRelu, nn.MatMul(e.Builder, x, e.operand("w", 30, 24)))
-		}, "// the last slabs")
+		}, "staged")
 	})
 }
 
