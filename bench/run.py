@@ -125,7 +125,8 @@ def time_peers(jobs: list[Job], device: str) -> Iterator[Row]:
         processes = [stack.enter_context(job.start(device, len(jobs) == 1)) for job in jobs]
         for process in processes:
             stack.callback(process.kill)
-        for process in processes:
+        for job, process in zip(jobs, processes, strict=True):
+            print(job.name, job.precision, *job.peers, "compiling", file=sys.stderr)
             for line in process.stdout or []:
                 if line.strip() == READY:
                     break
