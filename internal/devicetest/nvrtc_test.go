@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,6 +42,23 @@ func mainStep(t testing.TB, path string) *ir.Graph {
 		return stepOf(t, model, ir.Binding{Mode: ir.Train})
 	}
 	return stepOf(t, model, ir.Binding{})
+}
+
+// `nnc compile -o` writes all of a step's kernels as one file, so the headers must also fit together.
+func TestUnlikeKernelsCompileAsOneFile(t *testing.T) {
+	t.Parallel()
+	g := mainStep(t, filepath.Join(root, "bench/workloads/lstm_stack.json"))
+	_, module := generate(t, g, passes.Options{Target: kernel.Hopper, Precision: kernel.BF16})
+	var joint codegen.Function
+	for _, mark := range []string{"CellProduct<", "WarpgroupTile<"} {
+		at := slices.IndexFunc(module.Functions, func(f codegen.Function) bool { return strings.Contains(f.Code, mark) })
+		if at < 0 {
+			t.Fatalf("no kernel contains %q", mark)
+		}
+		joint.Code += strings.Replace(module.Functions[at].Code, codegen.Entry, module.Functions[at].Name, 1)
+	}
+	joint.Code += "extern \"C\" __global__ void " + codegen.Entry + "() {}\n"
+	compileWithNVRTC(t, &codegen.Module{Functions: []codegen.Function{joint}}, 90)
 }
 
 func TestKernelsCompile(t *testing.T) {

@@ -3,8 +3,6 @@
 
 #define CLUSTER(blocks) __cluster_dims__(blocks, 1, 1)
 
-INLINE u32 shared_address(const void* at) { return (u32)__cvta_generic_to_shared(at); }
-
 // The address of the same place in another block's shared memory.
 INLINE u32 address_in(int rank, const void* at) {
   u32 address;

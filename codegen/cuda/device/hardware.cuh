@@ -7,6 +7,9 @@ __device__ __forceinline__ char* shared_memory() {
   return memory;
 }
 
+// The offset by which instructions name a place in shared memory.
+__device__ __forceinline__ unsigned shared_address(const void* at) { return (unsigned)__cvta_generic_to_shared(at); }
+
 // Returns once earlier launches have finished and their writes are visible.
 __device__ __forceinline__ void await_earlier_launches() {
 #if __CUDA_ARCH__ >= 900
@@ -25,7 +28,7 @@ __device__ __forceinline__ void admit_next_launch() {
 // If not wanted, it writes zeros and does not read. Needs sm_80.
 template <int Bytes>
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool wanted) {
-  const unsigned address = (unsigned)__cvta_generic_to_shared(to);
+  const unsigned address = shared_address(to);
   if constexpr (Bytes == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(wanted ? 16 : 0) : "memory");
   else
@@ -82,7 +85,7 @@ __device__ __forceinline__ void multiply_fragments(double (&c)[4], const double 
 // Of each matrix, a thread gets elements 2q and 2q+1 of row g or, if Transposed, of column g.
 template <bool Transposed>
 __device__ __forceinline__ void load_fragments(unsigned (&to)[4], const unsigned short* row) {
-  const unsigned address = (unsigned)__cvta_generic_to_shared(row);
+  const unsigned address = shared_address(row);
   if constexpr (Transposed)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");

@@ -2,8 +2,6 @@
 // from shared memory, and go on while they work. Needs sm_90a.
 #ifndef NNC_HOST
 
-INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
-
 // Lets products that start after the next barrier see what this thread put in shared memory.
 INLINE void publish_panels() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -88,6 +88,7 @@ template <class T> void send(int rank, T* to, T x, void* inbox) { host::send(ran
 
 // The functions of codegen/cuda/device/hardware.cuh.
 inline char* shared_memory() { return host::shared(); }
+inline unsigned shared_address(const void* pointer) { return (const char*)pointer - host::shared(); }
 inline void await_earlier_launches() { host::await_earlier(); }
 inline void admit_next_launch() {}
 template <int Bytes> void copy_async(void* to, const void* from, bool wanted) { host::start_copy(to, from, Bytes, wanted); }
@@ -170,7 +171,6 @@ inline void finish(const Product& p) {
 }
 }  // namespace host
 
-inline unsigned shared_address(const void* pointer) { return (const char*)pointer - host::shared(); }
 inline void publish_panels() {}
 inline void pin(float&) {}
 inline void begin_products() { host::need(90, "a product by warpgroups"); }
