@@ -49,9 +49,7 @@ func (e *emitter) attention(t *kernel.Task) footprint {
 		}
 	}
 	w.sweepTiling = tileSweep(*p, e.plan.Target)
-	if fits := w.blocksPerProcessor(*p, e.plan.Target); e.minBlocks == 0 || fits < e.minBlocks {
-		e.minBlocks = fits
-	}
+	e.wantBlocks(w.blocksPerProcessor(*p, e.plan.Target))
 	w.write()
 	return footprint{blocks: w.Batch * ceilDiv(p.rows, w.height()), sharedBytes: w.sharedBytes(*p)}
 }

@@ -64,7 +64,7 @@ func (e *emitter) cell(t *kernel.Task) footprint {
 	if w.Blocks > 1 {
 		e.line("sync_cluster();") // a block must outlast its messages
 	}
-	return footprint{w.Clusters * w.Blocks, w.sharedBytes}
+	return footprint{blocks: w.Clusters * w.Blocks, sharedBytes: w.sharedBytes}
 }
 
 // forOwners repeats code for each unit of a team's threads. Those past the end stand in for the last, and are not `real`.

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/nnc-compiler/nnc/internal/index"
@@ -55,13 +54,9 @@ func (e *emitter) newFetcher(x matrices, p problem, t tiling, side int) *fetcher
 func isCopy(v *kernel.Value, width int) bool {
 	if v.Kind == kernel.Apply && v.Op == ir.OpWhere {
 		return v.Args[0].Kind == kernel.InBounds && !wholeVectors(v.Args[0].Guard, width).Uses(lane) &&
-			isCopy(v.Args[1], width) && (isZero(v.Args[2]) || isCopy(v.Args[2], width))
+			isCopy(v.Args[1], width) && (v.Args[2].IsZero() || isCopy(v.Args[2], width))
 	}
 	return v.Kind == kernel.Load && len(v.Args) == 0 && (width == 1 || isVectorLoad(v, width))
-}
-
-func isZero(v *kernel.Value) bool {
-	return v.Kind == kernel.Literal && math.Float64bits(v.Scalar.F) == 0 && v.Scalar.I == 0
 }
 
 // source spells where a vector of such a value is, and whether it is there or is zero.
@@ -70,7 +65,7 @@ func (f *fetcher) source(v *kernel.Value) (from, wanted string) {
 		return offset(f.buffers[v.Buffer], f.wholeAddress(v.Index.Sub(index.Var(lane, f.width)))), condition(wholeVectors(v.Guard, f.width))
 	}
 	choice := orTrue(condition(wholeVectors(v.Args[0].Guard, f.width)))
-	if from, wanted = f.source(v.Args[1]); isZero(v.Args[2]) {
+	if from, wanted = f.source(v.Args[1]); v.Args[2].IsZero() {
 		return from, allOf(choice, wanted)
 	}
 	otherFrom, otherWanted := f.source(v.Args[2])

@@ -27,25 +27,25 @@ type generator struct {
 type emitter struct {
 	*generator
 	*writer
-	pool        kernel.Pool
-	buffers     map[*kernel.Buffer]string
-	index       string // the C type of addresses
-	names       int    // values named so far
-	stages      int    // stages written so far
-	products    []string
-	faults      bool
-	blockCycles float64 // predicted for a block of the last task, if that is a tiled product
-	sparse      map[*kernel.Stage]*sparseSums
-	shares      map[*kernel.Stage]int // multiprocessors for each product, if they run side by side
-	crowded     bool                  // the kernel has a tiled product, so few of its blocks fit a multiprocessor
-	time        *timeLoop             // while the body of a loop is being written
-	minBlocks   int                   // blocks that should fit a multiprocessor; 0 leaves it to the compiler
-	cluster     int                   // blocks that run together; only a kernel's first task sets it
+	pool      kernel.Pool
+	buffers   map[*kernel.Buffer]string
+	index     string // the C type of addresses
+	names     int    // values named so far
+	stages    int    // stages written so far
+	products  []string
+	faults    bool
+	sparse    map[*kernel.Stage]*sparseSums
+	shares    map[*kernel.Stage]int // multiprocessors for each product, if they run side by side
+	crowded   bool                  // the kernel has a tiled product, so few of its blocks fit a multiprocessor
+	time      *timeLoop             // while the body of a loop is being written
+	minBlocks int                   // blocks that should fit a multiprocessor; 0 leaves it to the compiler
+	cluster   int                   // blocks that run together; only a kernel's first task sets it
 }
 
 // footprint is what a task asks of the launch.
 type footprint struct {
 	blocks, sharedBytes int
+	blockCycles         float64 // predicted for one block of a tiled product, and else 0
 }
 
 func (g *generator) function(k *kernel.Kernel) (Function, error) {

@@ -54,6 +54,7 @@ var headers = []struct {
 	{"random.cuh", []string{"stream("}},
 	{"reduce.cuh", []string{"reduce_team<"}},
 	{"resident.cuh", []string{"ResidentWeights<"}},
+	{"slices.cuh", []string{"sum_slices<"}},
 	{"attention.cuh", []string{"sweep<"}},
 	{"cluster.cuh", []string{"CellProduct<"}},
 	{"cell.cuh", []string{"CellProduct<"}},

@@ -154,8 +154,8 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	x := matricesOf(s)
 	p := e.problemOf(x)
 	dtype := p.dtype
-	if columns := shallowColumns(p); columns > 0 {
-		return e.shallowProduct(x, p, columns)
+	if isShallow(p) {
+		return e.shallowProduct(x, p)
 	}
 	p.together = e.minBlocks
 	if share := e.shares[s]; share > 0 {
@@ -209,8 +209,8 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 	e.line("tile.spill<%d, %d>(slices);", t.lines(0), t.resultStride())
 	e.line("__syncthreads();")
 	e.epilogue(x, p, t)
-	e.blockCycles = t.cycles(p, e.plan.Target) / float64(ceilDiv(t.blocks(p), p.processors))
-	return footprint{t.blocks(p), t.sharedBytes(p)}
+	inTurn := ceilDiv(t.blocks(p), p.processors)
+	return footprint{blocks: t.blocks(p), sharedBytes: t.sharedBytes(p), blockCycles: t.cycles(p, e.plan.Target) / float64(inTurn)}
 }
 
 // epilogue deals the tile's results out to the threads in memory order.

@@ -145,7 +145,7 @@ func (e *emitter) wholeReduction(s *kernel.Stage) footprint {
 	}
 	each := threads / r.team
 	blocks := ceilDiv(results, each)
-	return footprint{blocks, e.reduce(r, each, blocks, 0)}
+	return footprint{blocks: blocks, sharedBytes: e.reduce(r, each, blocks, 0)}
 }
 
 // partReduction has a block make the results of its rows, and returns the scratch bytes that it needs.

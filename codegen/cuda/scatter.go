@@ -39,5 +39,5 @@ func (e *emitter) scatter(s *kernel.Stage) footprint {
 	e.storePoints(points{stores: e.storesAt(s, at), width: 1, rounds: 1, reduced: func(int) string { return "sums[(place - first) * Threads]" }})
 	e.close()
 	e.close()
-	return footprint{ceilDiv(items, threads), span * threads * sum.DType.Size()}
+	return footprint{blocks: ceilDiv(items, threads), sharedBytes: span * threads * sum.DType.Size()}
 }

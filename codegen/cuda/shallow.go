@@ -8,30 +8,30 @@ import (
 	"github.com/nnc-compiler/nnc/ir"
 )
 
-// Limits of a shallow product.
+// The shape and limits of a shallow product.
 const (
-	shallowRegisters   = 88       // for a thread's columns of B
-	shallowBytes       = 12 << 10 // of A
-	shallowMostColumns = 2
-	shallowBlocks      = 3 // on a multiprocessor, so that some load while others multiply
-	shallowRows        = 4 // results of a column that are summed at once
+	shallowColumns = 2        // of B, that a thread holds
+	shallowDepth   = 44       // at most, so that those fit its registers
+	shallowBytes   = 12 << 10 // of A, at most
+	shallowBlocks  = 3        // on a multiprocessor, so that some load while others multiply
+	shallowRows    = 4        // results of a column that are summed at once
 )
 
-// shallowColumns returns how many whole columns of B a thread should hold, or 0 if the product is
-// better done in tiles. It pays where B is gathered element by element, as in a network's first convolution.
-func shallowColumns(p problem) int {
-	columns, b := min(shallowMostColumns, shallowRegisters/p.depth), p.access[1]
-	if p.dtype != ir.F32 || columns < 2 || b.alongDepth || b.width > 1 || b.cost > 16 ||
-		roundUp(p.lines[0], shallowRows)*p.depth*4 > shallowBytes || p.lines[1] < columns*threads ||
-		p.batch*p.lines[1] < p.processors*columns*threads {
-		return 0
-	}
-	return columns
+// isShallow reports whether threads should hold whole columns of B, instead of working in tiles.
+// It pays where B is gathered element by element, as in a network's first convolution.
+func isShallow(p problem) bool {
+	const perBlock = shallowColumns * threads
+	b := p.access[1]
+	gathered := !b.alongDepth && b.width == 1 && b.cost <= 16
+	fits := p.depth <= shallowDepth && roundUp(p.lines[0], shallowRows)*p.depth*4 <= shallowBytes
+	fillsChip := p.lines[1] >= perBlock && p.batch*p.lines[1] >= p.processors*perBlock
+	return p.dtype == ir.F32 && gathered && fits && fillsChip
 }
 
 // shallowProduct keeps all of A in shared memory and each thread's columns of B in its registers.
 // The results go from registers straight to the epilogue.
-func (e *emitter) shallowProduct(x matrices, p problem, columns int) footprint {
+func (e *emitter) shallowProduct(x matrices, p problem) footprint {
+	const columns = shallowColumns
 	rows, tiles := roundUp(p.lines[0], shallowRows), ceilDiv(p.lines[1], columns*threads)
 	m, n, k := index.Var("m", p.lines[0]), index.Var("n", p.lines[1]), index.Var("k", p.depth)
 	operand := func(side int, into string) {

@@ -15,20 +15,19 @@ func (e *emitter) tasks(tasks []*kernel.Task) (blocks, sharedBytes int) {
 	type arm struct {
 		footprint
 		code      string
-		cycles    float64
 		backwards bool
 	}
 	outer, depth := e.writer, e.depth+min(1, len(tasks)-1)
 	arms := make([]arm, len(tasks))
 	for i, task := range tasks {
-		e.writer, e.blockCycles = &writer{depth: depth}, 0
+		e.writer = &writer{depth: depth}
 		need := e.task(task)
-		arms[i] = arm{need, e.String(), e.blockCycles, e.goesBackwards(task)}
+		arms[i] = arm{need, e.String(), e.goesBackwards(task)}
 	}
 	e.writer = outer
 	count := len(arms)
 	if e.cluster <= 1 {
-		slices.SortStableFunc(arms, func(a, b arm) int { return cmp.Compare(b.cycles, a.cycles) })
+		slices.SortStableFunc(arms, func(a, b arm) int { return cmp.Compare(b.blockCycles, a.blockCycles) })
 	} else if count > 1 { // idle blocks fill the last cluster
 		count++
 	}
@@ -144,7 +143,7 @@ func (e *emitter) rows(t *kernel.Task) footprint {
 			scratch = max(scratch, e.stagesInRows(l, step.Stages))
 		}
 	}
-	return footprint{l.blocks, max(l.sharedBytes, l.scratchAt+scratch)}
+	return footprint{blocks: l.blocks, sharedBytes: max(l.sharedBytes, l.scratchAt+scratch)}
 }
 
 // mostScratchBytes is what a reduction across warps needs at most.

@@ -77,8 +77,12 @@ func (p *Pool) Make(v Value) *Value {
 
 // zeroOutside reports whether `inside` is a load that already gives `outside` where cond is false.
 func zeroOutside(cond, inside, outside *Value) bool {
-	return cond.Kind == InBounds && inside.Kind == Load && len(inside.Guard.Join(cond.Guard)) == len(inside.Guard) &&
-		outside.Kind == Literal && math.Float64bits(outside.Scalar.F) == 0 && outside.Scalar.I == 0
+	return cond.Kind == InBounds && inside.Kind == Load && len(inside.Guard.Join(cond.Guard)) == len(inside.Guard) && outside.IsZero()
+}
+
+// IsZero reports whether v is a literal whose bits are all zero, which -0 is not.
+func (v *Value) IsZero() bool {
+	return v.Kind == Literal && math.Float64bits(v.Scalar.F) == 0 && v.Scalar.I == 0
 }
 
 // Rewriter returns a function that copies values with index variables replaced as `with`

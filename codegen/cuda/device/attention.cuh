@@ -111,7 +111,7 @@ struct ScalarWarp : Slots<2> {
 
 // Multiplies as tf32.
 struct TensorWarp : Slots<1> {
-  static INLINE float power(float x) { return rough_exp(x); }
+  static INLINE float power(float x) { return quick_exp2(x * 1.44269504f); }  // off by about 2 + |x| ulp
   static INLINE int feature(int slot) { return col(slot); }
 
   template <int Features, int Groups>
@@ -225,19 +225,6 @@ INLINE void spill_sums(float* to, const float (&sums)[Wide][4]) {
 #pragma unroll
   for (int slot = 0; slot < Wide * 4; slot += 2)
     store(to + Warp::row(slot) * (Wide * 8 + 8) + Warp::feature(slot), Vec<float, 2>{{sums[slot / 4][slot % 4], sums[slot / 4][slot % 4 + 1]}});
-}
-
-// Adds up N neighbouring results from slices that lie Distance apart.
-template <int N, int Slices, int Distance>
-INLINE Vec<float, N> gather_sums(const float* first) {
-  Vec<float, N> sum = load<N>(first);
-#pragma unroll
-  for (int slice = 1; slice < Slices; slice++) {
-    const Vec<float, N> part = load<N>(first + slice * Distance);
-#pragma unroll
-    for (int lane = 0; lane < N; lane++) sum[lane] += part[lane];
-  }
-  return sum;
 }
 
 // The softmax of a thread's two rows, over the columns so far. Sums are kept relative to the greatest logit so far.

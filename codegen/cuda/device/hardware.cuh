@@ -121,12 +121,6 @@ __device__ __forceinline__ unsigned convert_pair(float low, float high) {
   return pair;
 }
 
-// The exponential in two instructions. It is off by about 2 + |x| ulp, and flushes tiny results to zero.
-__device__ __forceinline__ float rough_exp(float x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
-  return x;
-}
-
 // Within 2 ulp, and 0 where the result would be subnormal.
 __device__ __forceinline__ float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

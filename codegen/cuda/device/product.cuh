@@ -260,16 +260,3 @@ INLINE void add_shallow(float (&sums)[Rows][Columns], const float* panel, const 
     for (int i = 0; i < Rows * Columns; i++) sums[i % Rows][i / Rows] = multiply_add(a[i % Rows], columns[i / Rows][k], sums[i % Rows][i / Rows]);
   }
 }
-
-// Adds up N neighbouring results from slices that lie Distance apart.
-template <int N, int Slices, int Distance, class T>
-INLINE Vec<T, N> sum_slices(const T* first) {
-  Vec<T, N> sum = load<N>(first);
-#pragma unroll
-  for (int slice = 1; slice < Slices; slice++) {
-    const Vec<T, N> part = load<N>(first + slice * Distance);
-#pragma unroll
-    for (int lane = 0; lane < N; lane++) sum[lane] += part[lane];
-  }
-  return sum;
-}

@@ -112,7 +112,6 @@ template <bool BF16> unsigned convert_pair(float low, float high) {
   };
   return half(low) | half(high) << 16;
 }
-inline float rough_exp(float x) { return __builtin_exp2f(x * 1.44269504f); }
 inline float tf32_bits(float x) { return __uint_as_float(__float_as_uint(x) & ~0x1fffu); }
 inline void multiply_fragments(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
   host::need(80, "a tf32 product");
