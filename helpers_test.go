@@ -2,10 +2,10 @@ package nnc_test
 
 import (
 	"math/rand/v2"
-	"strings"
 	"testing"
 
 	"github.com/nnc-compiler/nnc"
+	"github.com/nnc-compiler/nnc/internal/testenv"
 	"github.com/nnc-compiler/nnc/runtime/cuda"
 )
 
@@ -38,21 +38,9 @@ func must[T any](value T, err error) func(testing.TB) T {
 	}
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testenv.Check
 
-func wantError(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got the error %v, want one with %q", err, part)
-		}
-	}
-}
+var wantError = testenv.WantError
 
 func parse(t testing.TB, text string) *nnc.Model {
 	t.Helper()

@@ -15,7 +15,7 @@ import torch
 
 from pretrained_models import build
 from table import Row
-from torch_peer import captured
+from torch_peer import captured, subject_of
 from worker import READY, Subject
 
 
@@ -61,17 +61,10 @@ def torch_compile(device: str, name: str, batch: str, precision: str) -> Iterato
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False):
             return compiled(**inputs)
 
-    step = captured(call) if device == "cuda" else call
-
-    def run(calls: int) -> None:
-        for _ in range(calls):
-            step()
-        if device == "cuda":
-            torch.cuda.synchronize()
-
-    run(1)
+    subject = subject_of(captured(call) if device == "cuda" else call, device)
+    subject.run(1)
     await_turn()
-    yield {"us": Subject(run).microseconds(), "version": f"PyTorch {torch.__version__}"}
+    yield {"us": subject.microseconds(), "version": f"PyTorch {torch.__version__}"}
 
 
 if __name__ == "__main__":

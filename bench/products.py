@@ -12,8 +12,7 @@ from typing import Any
 import torch
 
 from run import describe_machine
-from torch_peer import captured
-from worker import Subject
+from torch_peer import captured, subject_of
 
 PRECISIONS = ("f32", "tf32", "bf16")
 REPEATS = 20  # in one CUDA graph, as nnc repeats a kernel to time it
@@ -73,15 +72,7 @@ def time_torch(product: Product, device: str, precision: str) -> float:
         for _ in range(REPEATS):
             torch.mm(a, b, out=y)
 
-    step = captured(repeated) if device == "cuda" else repeated
-
-    def run(calls: int) -> None:
-        for _ in range(calls):
-            step()
-        if device == "cuda":
-            torch.cuda.synchronize()
-
-    subject = Subject(run)
+    subject = subject_of(captured(repeated) if device == "cuda" else repeated, device)
     return sorted(subject.seconds(5) for _ in range(5))[2] / REPEATS * 1e6
 
 

@@ -162,14 +162,7 @@ def captured(step: Step) -> Step:
     return lambda: (graph.replay(), step)  # holding step keeps its tensors alive
 
 
-def prepare(spec: Spec, device: str, precision: str, peer: str) -> Subject:
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
-    with torch.device(device):  # only while building, since it slows every eager call
-        step = step_of(spec, torch.compile if peer == "torch-compile" else lambda f: f)
-    if peer != "torch-eager" and device == "cuda":
-        step = captured(step)
-
+def subject_of(step: Step, device: str) -> Subject:
     def run(calls: int) -> None:
         for _ in range(calls):
             step()
@@ -177,6 +170,16 @@ def prepare(spec: Spec, device: str, precision: str, peer: str) -> Subject:
             torch.cuda.synchronize()
 
     return Subject(run)
+
+
+def prepare(spec: Spec, device: str, precision: str, peer: str) -> Subject:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    with torch.device(device):  # only while building, since it slows every eager call
+        step = step_of(spec, torch.compile if peer == "torch-compile" else lambda f: f)
+    if peer != "torch-eager" and device == "cuda":
+        step = captured(step)
+    return subject_of(step, device)
 
 
 if __name__ == "__main__":

@@ -23,11 +23,7 @@ func gradientPlan(t *testing.T, o passes.Options, build func(b *ir.Builder) *ir.
 	if err != nil {
 		t.Fatal(err)
 	}
-	plan, err := passes.Compile(g, o)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return plan
+	return compiled(t, g, o)
 }
 
 func attentionLaunches(plan *kernel.Plan) (count int) {

@@ -23,6 +23,11 @@ func planOf(t *testing.T, o passes.Options, build func(b *ir.Builder) *ir.Node) 
 	if err != nil {
 		t.Fatal(err)
 	}
+	return compiled(t, g, o)
+}
+
+func compiled(t *testing.T, g *ir.Graph, o passes.Options) *kernel.Plan {
+	t.Helper()
 	plan, err := passes.Compile(g, o)
 	if err != nil {
 		t.Fatal(err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nnc-compiler/nnc"
 	"github.com/nnc-compiler/nnc/internal/report"
+	"github.com/nnc-compiler/nnc/internal/testenv"
 	"github.com/nnc-compiler/nnc/nnctest"
 	"github.com/nnc-compiler/nnc/runtime/cuda"
 )
@@ -59,12 +60,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testenv.Check
 
 func decode[T any](t *testing.T, text string) (value T) {
 	t.Helper()

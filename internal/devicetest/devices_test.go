@@ -156,9 +156,4 @@ func (r trial) configs(more ...config) []config {
 	return slices.DeleteFunc(append(inTurn(r.seed), more...), func(c config) bool { return c.isHost() && r.large && !*largeFlag })
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testenv.Check

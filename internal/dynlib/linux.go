@@ -12,6 +12,3 @@ func Open(name string) (Library, error) {
 
 // Symbol returns the address of a function.
 func (l Library) Symbol(name string) (uintptr, error) { return purego.Dlsym(uintptr(l), name) }
-
-// Close undoes one Open.
-func (l Library) Close() error { return purego.Dlclose(uintptr(l)) }

@@ -14,6 +14,3 @@ func Open(name string) (Library, error) {
 func (l Library) Symbol(name string) (uintptr, error) {
 	return syscall.GetProcAddress(syscall.Handle(l), name)
 }
-
-// Close undoes one Open.
-func (l Library) Close() error { return syscall.FreeLibrary(syscall.Handle(l)) }

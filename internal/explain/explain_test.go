@@ -16,18 +16,14 @@ import (
 
 	"github.com/nnc-compiler/nnc/format/modeljson"
 	"github.com/nnc-compiler/nnc/internal/engine"
+	"github.com/nnc-compiler/nnc/internal/testenv"
 	"github.com/nnc-compiler/nnc/ir"
 	"github.com/nnc-compiler/nnc/passes"
 	"github.com/nnc-compiler/nnc/runtime/cpu"
 	"github.com/nnc-compiler/nnc/runtime/ref"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testenv.Check
 
 func parse(t *testing.T, input, nodes string) ir.Model {
 	t.Helper()

@@ -1,4 +1,4 @@
-// Package testenv decides what a test does when a tool that it needs is missing.
+// Package testenv holds what the tests of several packages share: missing tools and errors.
 package testenv
 
 import (

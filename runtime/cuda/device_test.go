@@ -66,21 +66,9 @@ type standIn struct {
 	path   string
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testenv.Check
 
-func wantError(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got the error %v, want one with %q", err, part)
-		}
-	}
-}
+var wantError = testenv.WantError
 
 // openStandIn also checks that closing the device frees all that it took from the driver.
 func openStandIn(t *testing.T) standIn {
