@@ -2,7 +2,7 @@
 """Time nnc beside PyTorch, JAX and ONNX Runtime, and print a table in Markdown.
 
 The peers run under this Python, so it needs torch, jax and optax, and for the CPU also onnx and
-onnxruntime. Several compile at once, but only one process is ever timed, while all the others wait.
+onnxruntime. Each compiles and is timed while the others wait, so its autotuner has the device alone.
 """
 
 import argparse
@@ -15,12 +15,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from catalog import GROUPS, WORKLOADS, peers_of
 from table import PEER_NAMES, Row, markdown, time_of
-from worker import READY
+from worker import Framework
+
+
+def framework_of(peer: str) -> str:
+    return peer.split("-")[0]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--peers", default=",".join(PEER_NAMES), help="none, or some of %(default)s; torch and jax stand for all of theirs")
     add("--precisions", help="f32, tf32 or both, where there is a choice (default: those that have a target)")
     add("--device", choices=["cuda", "cpu"], default="cuda")
-    add("--jobs", type=int, default=3, help="peers that compile at once (default: 3); with 1, their autotuners have the GPU alone")
+    add("--limit", type=float, default=600, metavar="SECONDS", help="give up on a peer after this long (default: 600)")
     add("--cold", action="store_true", help="also time nnc's first step with an empty kernel cache")
     add("--out", type=Path, metavar="FILE", help="append each result to this file as a line of JSON, as it comes")
     add("--table", type=Path, metavar="FILE", nargs="+", help="measure nothing, and print the table of saved results")
@@ -45,14 +48,14 @@ def parse_arguments() -> argparse.Namespace:
     chosen = set(args.peers.split(",")) - {"none"}
     if strange := chosen - {*PEER_NAMES, "torch", "jax"}:
         parser.error(f"unknown peer {strange.pop()}; choose from {', '.join(PEER_NAMES)}")
-    args.peers = [peer for peer in PEER_NAMES if peer in chosen or peer.split("-")[0] in chosen]
+    args.peers = [peer for peer in PEER_NAMES if peer in chosen or framework_of(peer) in chosen]
     args.peers = [peer for peer in args.peers if peer != ("torch-graph" if args.device == "cpu" else "ort")]
     if args.precisions and not set(args.precisions.split(",")) <= {"f32", "tf32"}:
         parser.error("--precisions takes f32, tf32 or f32,tf32")
     if args.nnc and not os.access(args.nnc, os.X_OK):
         parser.error(f"cannot run {args.nnc}; build it with `go build ./cmd/nnc`")
-    if args.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    if args.limit <= 0:
+        parser.error("--limit must be above 0")
     return args
 
 
@@ -98,56 +101,21 @@ def time_nnc(args: argparse.Namespace, name: str, precision: str) -> Row:
     return row | {"peer": "nnc", "version": nnc_version(args.nnc.resolve(), args.device)}
 
 
-@dataclass
-class Job:
-    """One process: a workload at a precision, in some modes of one framework."""
-
-    name: str
-    precision: str
-    peers: list[str]
-
-    def start(self, device: str, alone: bool) -> "subprocess.Popen[str]":
-        script = Path(__file__).parent / f"{self.peers[0].split('-')[0]}_peer.py"
-        env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | ({} if alone else {"TORCHINDUCTOR_COMPILE_THREADS": "1"})
-        command = [sys.executable, str(script), device, self.name, self.precision, *self.peers]
-        return subprocess.Popen(command, env=env | os.environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-
-def jobs_for(name: str, precision: str, wanted: list[str]) -> list[Job]:
-    peers = [peer for peer in peers_of(WORKLOADS[name]) if peer in wanted]
-    groups = [[peer for peer in peers if peer.startswith("torch")], *([peer] for peer in peers if not peer.startswith("torch"))]
-    return [Job(name, precision, group) for group in groups if group]
-
-
-def time_peers(jobs: list[Job], device: str) -> Iterator[Row]:
-    """Let the jobs compile together, and then time one after another."""
-    with contextlib.ExitStack() as stack:
-        processes = [stack.enter_context(job.start(device, len(jobs) == 1)) for job in jobs]
-        for process in processes:
-            stack.callback(process.kill)
-        for job, process in zip(jobs, processes, strict=True):
-            print(job.name, job.precision, *job.peers, "compiling", file=sys.stderr)
-            for line in process.stdout or []:
-                if line.strip() == READY:
-                    break
-        for job, process in zip(jobs, processes, strict=True):
-            lines = process.communicate("\n")[0].splitlines()
-            rows = {row["peer"]: row for row in (json.loads(line) for line in lines if line.startswith('{"peer"'))}
-            for peer in job.peers:
-                row = rows.get(peer, {"peer": peer, "error": f"its process ended with status {process.returncode}"})
-                yield row | {"workload": job.name, "precision": job.precision, "compiled_together": len(jobs)}
-
-
 def measure(args: argparse.Namespace) -> Iterator[Row]:
-    jobs = []
-    for name in args.workloads:
-        workload = WORKLOADS[name]
-        for precision in args.precisions.split(",") if args.precisions and workload.has_f32_products else workload.targets:
-            if args.nnc:
-                yield time_nnc(args, name, precision) | {"workload": name, "precision": precision}
-            jobs += jobs_for(name, precision, args.peers)
-    for first in range(0, len(jobs), args.jobs):
-        yield from time_peers(jobs[first : first + args.jobs], args.device)
+    with contextlib.ExitStack() as stack:
+        frameworks = {
+            name: stack.enter_context(contextlib.closing(Framework(Path(__file__).parent / f"{name}_peer.py", args.limit)))
+            for name in {framework_of(peer) for peer in args.peers}
+        }
+        for name in args.workloads:
+            workload = WORKLOADS[name]
+            for precision in args.precisions.split(",") if args.precisions and workload.has_f32_products else workload.targets:
+                known = {"workload": name, "precision": precision}
+                if args.nnc:
+                    yield time_nnc(args, name, precision) | known
+                for peer in peers_of(workload):
+                    if peer in args.peers:
+                        yield frameworks[framework_of(peer)].measure(args.device, name, precision, peer) | known
 
 
 def main() -> int:

@@ -1,12 +1,15 @@
 """Tests of the benchmark's own logic. Run them with `python3 -m unittest discover bench`."""
 
+import contextlib
 import json
+import tempfile
 import unittest
 from pathlib import Path
 
 import pretrained_table
 from catalog import MAIN, WORKLOADS, peers_of
 from table import Row, markdown
+from worker import Framework
 
 
 class CatalogTest(unittest.TestCase):
@@ -54,3 +57,37 @@ class PretrainedTableTest(unittest.TestCase):
         self.assertIn("| all-MiniLM-L6-v2 | 1 | tf32 | 5,000 | 300 | 200 | 43 | **1.50×** | 4e-04 |", text)
         self.assertIn("| all-MiniLM-L6-v2 | 32 | f32 |  |  | failed |  |  |  |", text)
         self.assertIn("nnc failed on all-MiniLM-L6-v2: out of memory", text)
+
+
+MOODY_PEER = """
+import os, sys, time
+sys.path.insert(0, {folder!r})
+from worker import Subject, serve
+
+def prepare(spec, device, precision, peer):
+    print("chatter")
+    if peer == "hangs":
+        time.sleep(600)
+    if peer == "dies":
+        os._exit(1)
+    if peer == "raises":
+        raise ValueError("no kernel")
+    return Subject(lambda calls: time.sleep(calls / 1000))
+
+serve(prepare, str(os.getpid()))
+"""
+
+
+class FrameworkTest(unittest.TestCase):
+    def test_a_failing_peer_costs_only_its_own_row(self) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            script = Path(scratch) / "moody_peer.py"
+            script.write_text(MOODY_PEER.format(folder=str(Path(__file__).parent)))
+            with contextlib.closing(Framework(script, 60)) as framework:
+                rows = [framework.measure("cpu", "dropout", "f32", peer) for peer in ("works", "raises", "dies", "works")]
+                framework.limit_s = 0.1
+                rows.append(framework.measure("cpu", "dropout", "f32", "hangs"))
+        self.assertEqual(["us" in row for row in rows], [True, False, False, True, False])
+        self.assertEqual(rows[0]["version"], rows[1]["version"], "one process serves both")
+        self.assertIn("no kernel", rows[1]["error"])
+        self.assertIn("no answer in 0.1 s", rows[4]["error"])

@@ -173,6 +173,7 @@ def subject_of(step: Step, device: str) -> Subject:
 
 
 def prepare(spec: Spec, device: str, precision: str, peer: str) -> Subject:
+    torch.compiler.reset()  # or a function that an earlier workload compiled would get slower code for any shape
     torch.backends.cudnn.benchmark = True
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
     with torch.device(device):  # only while building, since it slows every eager call
