@@ -68,8 +68,11 @@ func (w *sweeper) productAt(s *kernel.Stage, row, col, depth index.Expr) map[str
 
 func (w *sweeper) findPanels() {
 	dtype := w.scores[0].Product.A.DType
+	strict := dtype == ir.F32 && w.plan.Precision == kernel.Strict
 	switch {
-	case w.plan.Target.Arch < 80 || dtype == ir.F32 && w.plan.Precision == kernel.Strict:
+	case strict && w.plan.Target.HasFastF64():
+		w.warp, w.problem.doubles = "DoubleWarp", true
+	case strict || w.plan.Target.Arch < 80:
 		w.warp, dtype = "ScalarWarp", ir.F32
 	case dtype == ir.F32:
 		w.warp = "TensorWarp"

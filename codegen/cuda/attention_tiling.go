@@ -13,7 +13,8 @@ type sweepProblem struct {
 	scores, masks      int
 	sums               []int // the padded features of each
 	leastGroups        int
-	crossingBytes      int // of one weight, if a sum is crosswise
+	doubles            bool // sums pass through f64
+	crossingBytes      int  // of one weight, if a sum is crosswise
 }
 
 // sweepTiling gives each warp 16 rows, and `groups` groups of 8 columns in each slab.
@@ -54,6 +55,9 @@ func (t sweepTiling) registers(p sweepProblem) int {
 	count := 4 * t.groups * p.scores
 	for _, features := range p.sums {
 		count += features / 2
+	}
+	if p.doubles {
+		count += 32 + 8*t.groups
 	}
 	return count
 }

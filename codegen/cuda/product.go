@@ -185,6 +185,8 @@ func (e *emitter) product(s *kernel.Stage) footprint {
 		e.line("WarpgroupTile<%t, %s> tile;", p.panel == ir.BF16, shape)
 	case p.panel != dtype:
 		e.line("HalfTile<%t, %s> tile;", p.panel == ir.BF16, shape)
+	case t.widens:
+		e.line("TensorTile<double, %s> tile;", shape)
 	case t.tensor:
 		e.line("TensorTile<%s, %s> tile;", ctype, shape)
 	default:

@@ -229,7 +229,7 @@ func (e *emitter) accumulate(r reduction, afterTurn func()) {
 		unroll, staged = r.turns(), r.held.fill(e, r)
 	}
 	e.loop(e.index, "turn", r.turns(), unroll)
-	e.takeTurn(r, staged)
+	e.takeTurn(r, staged, true)
 	if afterTurn != nil {
 		afterTurn()
 	}
@@ -249,7 +249,8 @@ func (e *emitter) locateTurn(r reduction) (counts string) {
 	return fmt.Sprintf("(turn > 0 && turn < %d || %s(first + lane) < %d)", r.Reduced.Len()/(r.team*r.width), e.unsigned(), r.Reduced.Len())
 }
 
-func (e *emitter) takeTurn(r reduction, staged map[*kernel.Value]string) {
+// takeTurn adds one vector of terms. If ties are rare, it first tests for one.
+func (e *emitter) takeTurn(r reduction, staged map[*kernel.Value]string, tiesAreRare bool) {
 	counts := e.locateTurn(r)
 	how := evaluation{width: r.width, staged: staged}
 	if r.ragged() {
@@ -265,7 +266,7 @@ func (e *emitter) takeTurn(r reduction, staged map[*kernel.Value]string) {
 		terms[i] = rewrite(part.Value)
 	}
 	short, ok := e.shortcutFor(terms)
-	if !ok {
+	if !ok || !tiesAreRare {
 		e.addTerms(r, terms, how, counts)
 		return
 	}

@@ -145,7 +145,7 @@ func (e *emitter) accumulateSparsely(r reduction) {
 		})
 		e.line("#pragma unroll 1")
 		e.open("for (%s turn = ties.first; turn <= ties.last; turn++)", e.index)
-		e.takeTurn(r, nil)
+		e.takeTurn(r, nil, false)
 		e.close()
 	default:
 		e.accumulate(r, nil)

@@ -42,6 +42,7 @@ func (a access) widths() (line, depth int) {
 type tiling struct {
 	tensor     bool
 	warpgroups bool   // the tensor cores read the panels themselves
+	widens     bool   // f32 operands are summed on the f64 tensor cores
 	each       [2]int // results of a thread, or fragments of a warp
 	lanes      [2]int // threads of a warp, or lines of a fragment
 	warps      [2]int
@@ -53,6 +54,9 @@ func (t tiling) String() string {
 	unit := "registers"
 	if t.tensor {
 		unit = "fragments"
+	}
+	if t.widens {
+		unit = "f64 fragments"
 	}
 	if t.warpgroups {
 		unit = "warpgroup fragments"
@@ -142,6 +146,9 @@ func (t tiling) registers(p problem) int {
 	count := words*t.each[0]*t.each[1] + 4*min(t.each[0], t.each[1]) + 2*max(t.each[0], t.each[1]) + 4
 	if t.tensor {
 		count = words * (4*t.each[0]*t.each[1] + 6*t.each[0] + 3*t.each[1])
+	}
+	if t.widens {
+		count = 8*t.each[0]*t.each[1] + min(8*t.each[0]+4+2*t.each[1], 4*t.each[1]+8+4*t.each[0]) + 4
 	}
 	if t.warpgroups {
 		count = 4 * t.each[1]

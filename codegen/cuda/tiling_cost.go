@@ -4,6 +4,7 @@ import "github.com/nnc-compiler/nnc/internal/kernel"
 
 // The constants here are cycles and rates of one multiprocessor. They are fitted to 580 timed tilings of
 // 20 shapes on an H200, where the tiling predicted best took 4% longer than the best on average.
+// Those for strict f32 are fitted to 266 tilings of 15 shapes, with 6%.
 
 // cycles predicts the time of the whole product, without its launch.
 func (t tiling) cycles(p problem, target kernel.Target) float64 {
@@ -31,6 +32,10 @@ func (t tiling) cycles(p problem, target kernel.Target) float64 {
 func (t tiling) computeCycles(p problem) float64 {
 	words, warps := float64(p.dtype.Size()/4), float64(t.warps[0]*t.warps[1])
 	rows, cols := float64(t.each[0]), float64(t.each[1])
+	fetch := t.fetchCycles(p, 0) + t.fetchCycles(p, 1)
+	if !p.tensor {
+		fetch *= 1.8
+	}
 	var issue, math, shared float64 // for a warp and one step of depth
 	switch {
 	case t.warpgroups:
@@ -38,6 +43,10 @@ func (t tiling) computeCycles(p problem) float64 {
 	case p.panel != p.dtype:
 		reads := (rows + cols/2) / 16
 		issue, math, shared = (reads+rows*cols/16)/4, rows*cols/8.7, 4*reads
+	case t.widens:
+		conversions := (4.1*rows + 2*cols) / 8
+		issue = (conversions + t.tensorReads(p, 0) + t.tensorReads(p, 1) + rows*cols/4) / 4
+		math, shared = max(1.17*rows*cols, 1.9*conversions), conversions
 	case t.tensor:
 		values := (4*rows + 2*cols) / 8
 		issue, math, shared = (values+t.tensorReads(p, 0)+t.tensorReads(p, 1)+rows*cols/8)/4, rows*cols/3.7*words*words*words, values*words
@@ -46,7 +55,7 @@ func (t tiling) computeCycles(p problem) float64 {
 		issue, math, shared = (rows*cols+reads)/3.24, rows*cols/4*words, 2*reads
 	}
 	steps := warps * float64(t.depth)
-	return max(steps*issue+t.fetchCycles(p, 0)+t.fetchCycles(p, 1), steps*math, steps*shared*1.06)
+	return max(steps*issue+fetch, steps*math, steps*shared*1.06)
 }
 
 // fetchCycles returns the schedulers' time for bringing in a slab of an operand.

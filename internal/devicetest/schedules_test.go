@@ -48,6 +48,36 @@ func TestProductsByWarpgroups(t *testing.T) {
 	})
 }
 
+// Operands of 21 bits would not survive tf32, and sums of their products would not be exact in f32.
+func TestStrictProductsOnF64TensorCores(t *testing.T) {
+	trials(t, 2, func(t *testing.T, r trial) {
+		runSchedule(t, r, kernel.Strict, exactly, func(e exactTrial) *ir.Node {
+			rows, depth, cols := pick(e.Rand, 120, 128), pick(e.Rand, 128, 248), pick(e.Rand, 120, 128)
+			x, w := e.Input("x", ir.F32, rows, depth), e.Input("w", ir.F32, depth, cols)
+			e.given["x"] = filled(ir.F32, x.Shape, func(i int) float64 { return float64(1<<20 + i/depth + e.IntN(3)) })
+			e.given["w"] = filled(ir.F32, w.Shape, func(i int) float64 { return float64((1 - i/cols%2*2) * (1001 + i%cols)) })
+			return e.Add(nn.MatMul(e.Builder, x, w), e.operand("bias", cols))
+		}, "TensorTile<double")
+	})
+}
+
+func TestCardsWithSlowF64MultiplyInF32(t *testing.T) {
+	g := build(t, func(b *ir.Builder) {
+		x := b.Input("x", ir.F32, 16, 256, 64)
+		b.Output("y", nn.MatMul(b, nn.MatMul(b, nn.Softmax(b, nn.MatMul(b, x, b.Permute(x, 0, 2, 1)), -1), x), b.Input("w", ir.F32, 64, 512)))
+	})
+	for _, slow := range []bool{false, true} {
+		target := kernel.Hopper
+		target.SlowF64 = slow
+		_, module := generate(t, g, passes.Options{Target: target})
+		for _, mark := range []string{"TensorTile<double", "DoubleWarp"} {
+			if found := slices.ContainsFunc(module.Functions, func(f codegen.Function) bool { return strings.Contains(f.Code, mark) }); found == slow {
+				t.Errorf("with SlowF64 %t, a kernel contains %q: %t", slow, mark, found)
+			}
+		}
+	}
+}
+
 func TestShallowProducts(t *testing.T) {
 	trials(t, 2, func(t *testing.T, r trial) {
 		runSchedule(t, r, kernel.Strict, exactly, func(e exactTrial) *ir.Node {

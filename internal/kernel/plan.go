@@ -30,14 +30,18 @@ type Plan struct {
 
 // Target describes the device that a plan is shaped for.
 type Target struct {
-	Arch        int // CUDA compute capability, such as 90; 0 is a CPU
-	Processors  int // multiprocessors or cores
-	SharedBytes int // most shared memory that a block may have
-	CacheBytes  int // see Uncached; 0 stands for 32 MiB
+	Arch        int  // CUDA compute capability, such as 90; 0 is a CPU
+	Processors  int  // multiprocessors or cores
+	SharedBytes int  // most shared memory that a block may have
+	CacheBytes  int  // see Uncached; 0 stands for 32 MiB
+	SlowF64     bool // an sm_90 card whose f64 units are cut down
 }
 
 // Uncached reports whether a value of that size is too large to stay in the cache between its uses.
 func (t Target) Uncached(bytes int) bool { return bytes >= cmp.Or(t.CacheBytes, 32<<20) }
+
+// HasFastF64 reports whether the tensor cores multiply f64 as fast as the other units multiply f32.
+func (t Target) HasFastF64() bool { return t.Arch == 90 && !t.SlowF64 }
 
 // IsGPU reports whether the plan is for CUDA.
 func (t Target) IsGPU() bool { return t.Arch > 0 }

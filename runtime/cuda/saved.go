@@ -19,6 +19,7 @@ type savedHeader struct {
 	Magic                         [8]byte
 	Source                        cacheKey
 	Arch, Processors, SharedBytes uint32 // the plan's target
+	SlowF64                       bool
 	Length                        uint32
 }
 
@@ -47,7 +48,7 @@ func save(sources []source, target kernel.Target) ([]byte, error) {
 			continue
 		}
 		written[b] = true
-		header := savedHeader{savedMagic, keyOf(sources[i].text), uint32(target.Arch), uint32(target.Processors), uint32(target.SharedBytes), uint32(len(b.CUBIN))}
+		header := savedHeader{savedMagic, keyOf(sources[i].text), uint32(target.Arch), uint32(target.Processors), uint32(target.SharedBytes), target.SlowF64, uint32(len(b.CUBIN))}
 		record, err := binary.Append(nil, binary.LittleEndian, header)
 		if err != nil {
 			return nil, err
@@ -76,7 +77,7 @@ func ParseSaved(data []byte) (*Saved, error) {
 			sha256.Sum256(data[:end]) != [sha256.Size]byte(data[end:]) {
 			return nil, errors.New("the saved kernels are damaged or from another version of nnc; export them again")
 		}
-		target := kernel.Target{Arch: int(h.Arch), Processors: int(h.Processors), SharedBytes: int(h.SharedBytes)}
+		target := kernel.Target{Arch: int(h.Arch), Processors: int(h.Processors), SharedBytes: int(h.SharedBytes), SlowF64: h.SlowF64}
 		if s.code[target] == nil {
 			s.targets, s.code[target] = append(s.targets, target), map[cacheKey][]byte{}
 		}
@@ -104,7 +105,8 @@ func OpenSaved(saved *Saved) (runtime.Device, error) {
 func (s *Saved) suiting(g driver.GPU) (best kernel.Target, found bool) {
 	for _, t := range s.targets {
 		runs := t.Arch <= g.Arch && t.Arch/10 == g.Arch/10 && t.SharedBytes <= g.SharedBytes
-		if runs && (t.Arch > best.Arch || t.Arch == best.Arch && t.Processors == g.Processors) {
+		crawls := t.HasFastF64() && hasSlowF64(g)
+		if runs && !crawls && (t.Arch > best.Arch || t.Arch == best.Arch && t.Processors == g.Processors) {
 			best, found = t, true
 		}
 	}
@@ -120,7 +122,7 @@ func (d *device) adopt(s *Saved, noCompiler error) error {
 	target, found := s.suiting(d.gpu)
 	switch {
 	case !found && noCompiler != nil:
-		return fmt.Errorf("none of the saved kernels is for this GPU's sm_%d, and %w", d.gpu.Arch, noCompiler)
+		return fmt.Errorf("none of the saved kernels is for this GPU's sm_%d (%s; export them on such a card), and %w", d.gpu.Arch, d.gpu.Name, noCompiler)
 	case !found:
 		return nil
 	case noCompiler != nil:

@@ -9,6 +9,7 @@ import (
 	codegen "github.com/nnc-compiler/nnc/codegen/cuda"
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
+	"github.com/nnc-compiler/nnc/runtime/cuda/internal/driver"
 )
 
 func TestSavedKernelsNeedNoNVRTC(t *testing.T) {
@@ -44,6 +45,32 @@ func TestSavedKernelsNeedNoNVRTC(t *testing.T) {
 	check(t, load(d, known))
 	wantError(t, load(d, unknown), "kernel c is not among the saved kernels", "NVRTC")
 	check(t, d.Close())
+}
+
+func TestCardsWithSlowF64GetTheirOwnKernels(t *testing.T) {
+	needCompiler(t)
+	slow := kernel.Hopper
+	slow.SlowF64 = true
+	var data []byte
+	for _, target := range []kernel.Target{slow, kernel.Hopper} {
+		record, err := save([]source{{"a", emptyKernel}}, target)
+		check(t, err)
+		data = append(data, record...)
+	}
+	saved, err := ParseSaved(data)
+	check(t, err)
+	for _, c := range []struct {
+		name  string
+		ratio int
+		want  kernel.Target
+	}{{"NVIDIA H200", 2, kernel.Hopper}, {"NVIDIA H20-3e", 2, slow}, {"NVIDIA H800 PCIe", 2, slow}, {"Other", 64, slow}} {
+		gpu := driver.GPU{Name: c.name, Arch: 90, Processors: slow.Processors, SharedBytes: slow.SharedBytes, F64Ratio: c.ratio}
+		own, err := targetOf(gpu)
+		check(t, err)
+		if suiting, _ := saved.suiting(gpu); own != c.want || suiting != c.want {
+			t.Errorf("%s compiles for %+v and loads %+v, want %+v", c.name, own, suiting, c.want)
+		}
+	}
 }
 
 func TestDamagedSavedKernelsAreRefused(t *testing.T) {

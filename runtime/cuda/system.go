@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -49,7 +50,7 @@ func PresentTarget() (kernel.Target, error) {
 
 // targetOf returns the GPU's own limits, or lower ones where NNC_ARCH asks for them.
 func targetOf(g driver.GPU) (kernel.Target, error) {
-	target := kernel.Target{Arch: g.Arch, Processors: g.Processors, SharedBytes: g.SharedBytes}
+	target := kernel.Target{Arch: g.Arch, Processors: g.Processors, SharedBytes: g.SharedBytes, SlowF64: hasSlowF64(g)}
 	if text := os.Getenv("NNC_ARCH"); text != "" {
 		arch, err := strconv.Atoi(strings.TrimPrefix(text, "sm_"))
 		if err != nil || arch < 50 || arch > g.Arch {
@@ -58,6 +59,13 @@ func targetOf(g driver.GPU) (kernel.Target, error) {
 		target.Arch, target.SharedBytes = arch, min(g.SharedBytes, ArchTarget(arch).SharedBytes)
 	}
 	return target, nil
+}
+
+// hasSlowF64 reports whether g is a Hopper card with cut-down f64 units. The models sold that way
+// count by name too, since the driver's ratio may describe only the architecture.
+func hasSlowF64(g driver.GPU) bool {
+	models := strings.FieldsFunc(g.Name, func(r rune) bool { return r == ' ' || r == '-' })
+	return g.Arch == 90 && (g.F64Ratio > 2 || slices.Contains(models, "H20") || slices.Contains(models, "H800"))
 }
 
 // ArchTarget returns a target for an architecture such as 90 when no such GPU is at hand.

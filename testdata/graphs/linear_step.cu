@@ -1,5 +1,5 @@
 // k0_fc_loss
-// 256 blocks, 73728 bytes of shared memory
+// 256 blocks, 110592 bytes of shared memory
 // stage 0 computes ["fc" "loss"]
 // in0 is f32[393216] "x"
 // state1 is f32[491520] "fc.weight"
@@ -12,33 +12,33 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
   const int block = blockIdx.x;
   ASSUME(block >= 0);
   // stage 0: contract [512,640] over [768]
-  // tile 32x40x128, 4x5 registers on 8x4 lanes, warps 1x2x4, 2 buffers
+  // tile 32x40x192, 1x5 f64 fragments on 16x8 lanes, warps 2x1x4, 2 buffers
   const int batch = block / 256, first_m = block / 16 % 16 * 32, first_n = block % 16 * 40;
-  using A = Panel<32, 128, true, 128, 4>;
-  using B = Panel<40, 128, true, 128, 4>;
+  using A = Panel<32, 192, true, 192, 4>;
+  using B = Panel<40, 192, true, 192, 4>;
   float* const panels = (float*)shared_memory();
-  ScalarTile<float, A, B, WarpGrid<1, 2>, 4, 5, 8> tile;
+  TensorTile<double, A, B, WarpGrid<2, 1>, 1, 5> tile;
   const auto copy = [&](int slab, int buffer, int part, int parts) ALWAYS_INLINE {
     #pragma unroll
-    for (int round = 0; round < 4; round++) {
-      const int line = round % 4 * 8 + (int)(threadIdx.x % Threads) / 32, step = round / 4 * 32 + (int)threadIdx.x % 32, m = first_m / 1 + line;
-      const int k = slab * 32 + step;
-      if (round % parts == part) copy_async<16>(A::at(panels + buffer * (A::size + B::size), threadIdx.x / 32 * 1, threadIdx.x % 32 * 4, round % 4 * 8 * 1, round / 4 * 32 * 4), in0 + (u32(4*k + 768*m)), true);
+    for (int round = 0; round < 6; round++) {
+      const int line = round % 2 * 16 + (int)(threadIdx.x % Threads) / 16, step = round / 2 * 16 + (int)threadIdx.x % 16, m = first_m / 1 + line;
+      const int k = slab * 48 + step;
+      if (round % parts == part) copy_async<16>(A::at(panels + buffer * (A::size + B::size), threadIdx.x / 16 * 1, threadIdx.x % 16 * 4, round % 2 * 16 * 1, round / 2 * 16 * 4), in0 + (u32(4*k + 768*m)), true);
     }
     #pragma unroll
-    for (int round = 0; round < 5; round++) {
-      const int line = round % 5 * 8 + (int)(threadIdx.x % Threads) / 32, step = round / 5 * 32 + (int)threadIdx.x % 32, n = first_n / 1 + line;
-      const int k = slab * 32 + step;
-      if (round % parts == part) copy_async<16>(B::at(panels + buffer * (A::size + B::size) + A::size, threadIdx.x / 32 * 1, threadIdx.x % 32 * 4, round % 5 * 8 * 1, round / 5 * 32 * 4), state1 + (u32(4*k + 768*n)), true);
+    for (int round = 0; round < 9; round++) {
+      const int line = at_most(round % 3 * 16 + (int)(threadIdx.x % Threads) / 16, 39), step = round / 3 * 16 + (int)threadIdx.x % 16, n = first_n / 1 + line;
+      const int k = slab * 48 + step;
+      if (round % parts == part && round % 3 * 16 + (int)(threadIdx.x % Threads) / 16 < 40) copy_async<16>(B::at(panels + buffer * (A::size + B::size) + A::size, threadIdx.x / 16 * 1, threadIdx.x % 16 * 4, round % 3 * 16 * 1, round / 3 * 16 * 4), state1 + (u32(4*k + 768*n)), true);
     }
   };
   const auto request = [&](int slab) ALWAYS_INLINE {
   };
   const auto deliver = [&](int slab, int buffer) ALWAYS_INLINE {
   };
-  pipeline<6, 2, true, A, B>(tile, panels, copy, request, deliver);
+  pipeline<4, 2, true, A, B>(tile, panels, copy, request, deliver);
   float* const slices = (float*)shared_memory();
-  tile.spill<32, 44>(slices);
+  tile.spill<32, 40>(slices);
   __syncthreads();
   {
     constexpr int pass = 0;
@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
     for (int round = 0; round < 2; round++) {
       const int row = at_most(((pass * 2 + round) * Threads + (int)threadIdx.x) / 10, 31), col = ((pass * 2 + round) * Threads + (int)threadIdx.x) % 10;
       const int m = first_m + row, n = first_n / 4 + col;
-      const auto sum = sum_slices<4, 4, 1408>(slices + (m - first_m) * 44 + (n * 4 - first_n));
+      const auto sum = sum_slices<4, 4, 1280>(slices + (m - first_m) * 40 + (n * 4 - first_n));
       const auto v2 = load<4>(state2 + (4*n));
       const auto v3 = load<4>(in3 + (640*m + 4*n));
       #pragma unroll
@@ -72,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
   }
 }
 // k1_fc_loss
-// 316 blocks, 90112 bytes of shared memory
+// 300 blocks, 57344 bytes of shared memory
 // stage 0 computes ["fc"]
 // stage 1 computes ["loss"]
 // stage 2 computes ["fc"]
@@ -85,46 +85,46 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
 // state6 is f32[640] "fc.bias"
 extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float* tmp0, const float* in1, float* state2, const double* state3, const float* tmp4, float* tmp5, float* state6) {
   await_earlier_launches();
-  if (blockIdx.x < 256) {
+  if (blockIdx.x < 240) {
     const int block = blockIdx.x;
     ASSUME(block >= 0);
     // stage 0: contract [640,768] over [512]
-    // tile 40x48x128, 5x6 registers on 8x4 lanes, warps 1x2x4, 2 buffers
-    const int batch = block / 256, first_m = block / 16 % 16 * 40, first_n = block % 16 * 48;
-    using A = Panel<40, 128, false, 40, 0>;
-    using B = Panel<48, 128, false, 48, 0>;
+    // tile 32x64x64, 1x2 f64 fragments on 16x8 lanes, warps 2x4x1, 2 buffers
+    const int batch = block / 240, first_m = block / 12 % 20 * 32, first_n = block % 12 * 64;
+    using A = Panel<32, 64, false, 40, 0>;
+    using B = Panel<64, 64, false, 72, 0>;
     float* const panels = (float*)shared_memory();
-    ScalarTile<float, A, B, WarpGrid<1, 2>, 5, 6, 8> tile;
+    TensorTile<double, A, B, WarpGrid<2, 4>, 1, 2> tile;
     const auto copy = [&](int slab, int buffer, int part, int parts) ALWAYS_INLINE {
       #pragma unroll
-      for (int round = 0; round < 5; round++) {
-        const int line = (round * Threads + (int)threadIdx.x) % 10, step = (round * Threads + (int)threadIdx.x) / 10, m = first_m / 4 + line;
-        const int k = slab * 128 + step;
-        if (round % parts == part) copy_async<16>(A::at(panels + buffer * (A::size + B::size), (round * Threads + (int)threadIdx.x) % 10 * 4, (round * Threads + (int)threadIdx.x) / 10 * 1, 0 * 4, 0 * 1), tmp0 + (u32(640*k + 4*m)), true);
+      for (int round = 0; round < 2; round++) {
+        const int line = round / 2 * 8 + (int)threadIdx.x % 8, step = round % 2 * 32 + (int)(threadIdx.x % Threads) / 8, m = first_m / 4 + line;
+        const int k = slab * 64 + step;
+        if (round % parts == part) copy_async<16>(A::at(panels + buffer * (A::size + B::size), threadIdx.x % 8 * 4, threadIdx.x / 8 * 1, round / 2 * 8 * 4, round % 2 * 32 * 1), tmp0 + (u32(640*k + 4*m)), true);
       }
       #pragma unroll
-      for (int round = 0; round < 6; round++) {
-        const int line = (round * Threads + (int)threadIdx.x) % 12, step = (round * Threads + (int)threadIdx.x) / 12, n = first_n / 4 + line;
-        const int k = slab * 128 + step;
-        if (round % parts == part) copy_async<16>(B::at(panels + buffer * (A::size + B::size) + A::size, (round * Threads + (int)threadIdx.x) % 12 * 4, (round * Threads + (int)threadIdx.x) / 12 * 1, 0 * 4, 0 * 1), in1 + (u32(768*k + 4*n)), true);
+      for (int round = 0; round < 4; round++) {
+        const int line = round / 4 * 16 + (int)threadIdx.x % 16, step = round % 4 * 16 + (int)(threadIdx.x % Threads) / 16, n = first_n / 4 + line;
+        const int k = slab * 64 + step;
+        if (round % parts == part) copy_async<16>(B::at(panels + buffer * (A::size + B::size) + A::size, threadIdx.x % 16 * 4, threadIdx.x / 16 * 1, round / 4 * 16 * 4, round % 4 * 16 * 1), in1 + (u32(768*k + 4*n)), true);
       }
     };
     const auto request = [&](int slab) ALWAYS_INLINE {
     };
     const auto deliver = [&](int slab, int buffer) ALWAYS_INLINE {
     };
-    pipeline<4, 2, true, A, B>(tile, panels, copy, request, deliver);
+    pipeline<8, 2, true, A, B>(tile, panels, copy, request, deliver);
     float* const slices = (float*)shared_memory();
-    tile.spill<40, 52>(slices);
+    tile.spill<32, 72>(slices);
     __syncthreads();
     {
       constexpr int pass = 0;
       Vec<float, 4> result0[2];
       #pragma unroll
       for (int round = 0; round < 2; round++) {
-        const int row = at_most(((pass * 2 + round) * Threads + (int)threadIdx.x) / 12, 39), col = ((pass * 2 + round) * Threads + (int)threadIdx.x) % 12;
+        const int row = (pass * 2 + round) % 2 * 16 + (int)(threadIdx.x % Threads) / 16, col = (pass * 2 + round) / 2 * 16 + (int)threadIdx.x % 16;
         const int m = first_m + row, n = first_n / 4 + col;
-        const auto sum = sum_slices<4, 4, 2080>(slices + (m - first_m) * 52 + (n * 4 - first_n));
+        const auto sum = sum_slices<4, 1, 2304>(slices + (m - first_m) * 72 + (n * 4 - first_n));
         const auto v1 = load<4>(state2 + (768*m + 4*n));
         const double v2 = state3[0];
         const float v3 = (float)v2;
@@ -137,15 +137,13 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
       }
       #pragma unroll
       for (int round = 0; round < 2; round++) {
-        const int row = at_most(((pass * 2 + round) * Threads + (int)threadIdx.x) / 12, 39), col = ((pass * 2 + round) * Threads + (int)threadIdx.x) % 12;
+        const int row = (pass * 2 + round) % 2 * 16 + (int)(threadIdx.x % Threads) / 16, col = (pass * 2 + round) / 2 * 16 + (int)threadIdx.x % 16;
         const int m = first_m + row, n = first_n / 4 + col;
-        if (((pass * 2 + round) * Threads + (int)threadIdx.x) / 12 < 40) {
-          store(state2 + (768*m + 4*n), result0[round]);
-        }
+        store(state2 + (768*m + 4*n), result0[round]);
       }
     }
-  } else if (blockIdx.x < 296) {
-    const int block = blockIdx.x - 256;
+  } else if (blockIdx.x < 280) {
+    const int block = blockIdx.x - 240;
     ASSUME(block >= 0);
     // stage 1: reduce [80] over [4096]
     {
@@ -171,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(Threads, 2) NNC_KERNEL(const float*
       }
     }
   } else {
-    const int block = blockIdx.x - 296;
+    const int block = blockIdx.x - 280;
     ASSUME(block >= 0);
     // stage 2: reduce [640] over [512]
     {

@@ -152,6 +152,56 @@ struct TensorWarp : Slots<1> {
   }
 };
 
+// Multiplies f32 operands on the f64 tensor cores, in the layout of TensorWarp.
+struct DoubleWarp : TensorWarp {
+  static INLINE float power(float x) { return exp(x); }
+
+  template <int Features, int Groups>
+  static INLINE void score(float (&scores)[Groups][4], const float* rows, const float* cols) {
+    constexpr int Stride = Features + padding;
+    const int corner = row(0) * Stride + threadIdx.x % 4;
+    add<Features>(scores, [&](int k, int i) { return rows[corner + i % 2 * 8 * Stride + k + i / 2 * 4]; },
+                  [&](int k, int group, int i) { return cols[corner + group * 8 * Stride + k + i * 4]; });
+  }
+
+  template <int Wide, int Groups>
+  static INLINE void mix(float (&sums)[Wide][4], const float (&weights)[Groups][4], const float* lines) {
+    add_lines<Groups * 8, Wide * 8 + padding>(sums, [&](int k, int slot) { return weights[k / 8][slot]; }, lines);
+  }
+
+  template <int Rows, int Slab, int Features, int Wide>
+  static INLINE void mix_crosswise(float (&sums)[Wide][4], const float* weights, const float* lines) {
+    add_lines<Rows, Features + padding>(sums, [&](int k, int slot) { return weights[(k + col(slot)) * (Slab + padding) + row(slot)]; }, lines);
+  }
+
+  template <int Depth, int Stride, int Wide, class Weight>
+  static INLINE void add_lines(float (&sums)[Wide][4], Weight weight, const float* lines) {
+    lines += col(0) * Stride + row(0);
+    add<Depth>(sums, [&](int k, int i) { return weight(k, i % 2 * 2 + i / 2); }, [&](int k, int group, int i) { return lines[(k + i) * Stride + group * 8]; });
+  }
+
+  // Sums a few groups at a time, since doubles take twice the registers. left and right give the elements of fragments.
+  template <int Depth, int Groups, class Left, class Right>
+  static INLINE void add(float (&sums)[Groups][4], Left left, Right right) {
+    constexpr int Together = Groups % 4 == 0 ? 4 : Groups % 2 == 0 ? 2 : 1;
+#pragma unroll
+    for (int first = 0; first < Groups; first += Together) {
+      double wide[Together][4] = {};
+#pragma unroll
+      for (int k = 0; k < Depth; k += 8) {
+        const double a[4] = {left(k, 0), left(k, 1), left(k, 2), left(k, 3)};
+#pragma unroll
+        for (int j = 0; j < Together; j++) {
+          const double b[2] = {right(k, first + j, 0), right(k, first + j, 1)};
+          multiply_fragments(wide[j], a, b);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < Together * 4; i++) sums[first + i / 4][i % 4] += float(wide[i / 4][i % 4]);
+    }
+  }
+};
+
 // Multiplies bf16 or f16. Groups is even.
 template <bool BF16>
 struct HalfWarp : TensorWarp {

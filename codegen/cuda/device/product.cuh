@@ -168,33 +168,33 @@ struct ScalarTile {
 INLINE float tensor_operand(float x) { return round_tf32(x); }
 INLINE double tensor_operand(double x) { return x; }
 
-// Sums on tensor cores, Rows x Cols fragments of 16 x 8 in each warp.
+// Sums on tensor cores, Rows x Cols fragments of 16 x 8 in each warp. With T double, the panels may hold floats.
 template <class T, class A, class B, class Warps, int Rows, int Cols>
 struct TensorTile {
   static constexpr bool asynchronous = false;
   T sums[Rows][Cols][4] = {};
 
   // Reads Count pieces of 8 lines by 4 steps, in the order of the registers that A or B operands take.
-  template <class P, bool IsA, int Count>
-  static INLINE void read(T (&to)[Count / (IsA ? 4 : 2)][IsA ? 4 : 2], const T* panel, int first, int start, int k) {
+  template <class P, bool IsA, int Count, class Stored>
+  static INLINE void read(T (&to)[Count / (IsA ? 4 : 2)][IsA ? 4 : 2], const Stored* panel, int first, int start, int k) {
     constexpr int Each = IsA ? 4 : 2;
     const auto line = [](int piece) { return IsA ? piece / 4 * 16 + piece % 2 * 8 : piece / 2 * 8; };
     const auto step = [](int piece) { return (IsA ? piece / 2 : piece) % 2 * 4; };
-    constexpr int InFours = sizeof(T) == 4 && P::along_depth ? Count / 4 * 4 : 0;
+    constexpr int InFours = sizeof(Stored) == 4 && P::along_depth ? Count / 4 * 4 : 0;
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < InFours; i += 4) {
       unsigned words[4];
       load_fragments<false>(words, (const u16*)P::at(panel, first + line(lane / 8) + lane % 8, start + step(lane / 8), i * 4, k));
 #pragma unroll
-      for (int j = 0; j < 4; j++) to[(i + j) / Each][j % Each] = tensor_operand(__uint_as_float(words[j]));
+      for (int j = 0; j < 4; j++) to[(i + j) / Each][j % Each] = tensor_operand(T(__uint_as_float(words[j])));
     }
 #pragma unroll
-    for (int i = InFours; i < Count; i++) to[i / Each][i % Each] = tensor_operand(*P::at(panel, first + lane / 4, start + lane % 4, line(i), k + step(i)));
+    for (int i = InFours; i < Count; i++) to[i / Each][i % Each] = tensor_operand(T(*P::at(panel, first + lane / 4, start + lane % 4, line(i), k + step(i))));
   }
 
-  template <class Meanwhile>
-  INLINE void add(const T* a, const T* b, Meanwhile meanwhile) {
+  template <class Stored, class Meanwhile>
+  INLINE void add(const Stored* a, const Stored* b, Meanwhile meanwhile) {
     constexpr int Share = A::depth / Warps::slices;
 #pragma unroll
     for (int k = 0; k < Share; k += 8) {
@@ -207,14 +207,14 @@ struct TensorTile {
     }
   }
 
-  template <int TileRows, int Stride>
-  INLINE void spill(T* to) const {
+  template <int TileRows, int Stride, class Stored>
+  INLINE void spill(Stored* to) const {
     to += (Warps::slice() * TileRows + Warps::row() * Rows * 16 + threadIdx.x % 32 / 4) * Stride + Warps::col() * Cols * 8 + threadIdx.x % 4 * 2;
 #pragma unroll
     for (int i = 0; i < Rows * 2; i++) {
 #pragma unroll
       for (int j = 0; j < Cols; j++)
-        store(to + i * 8 * Stride + j * 8, Vec<T, 2>{{sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]}});
+        store(to + i * 8 * Stride + j * 8, Vec<Stored, 2>{{Stored(sums[i / 2][j][i % 2 * 2]), Stored(sums[i / 2][j][i % 2 * 2 + 1])}});
     }
   }
 };

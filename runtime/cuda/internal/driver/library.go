@@ -178,6 +178,7 @@ type GPU struct {
 	MemoryBytes    int
 	ClockHz        float64
 	BytesPerSecond float64
+	F64Ratio       int // how many times slower f64 is than f32
 
 	handle int32
 }
@@ -190,6 +191,7 @@ const (
 	memoryBusBits       = 37
 	capabilityMajor     = 75
 	capabilityMinor     = 76
+	singleToDoubleRatio = 87
 	sharedPerBlockOptIn = 97
 )
 
@@ -221,6 +223,7 @@ func (l *Library) describe(g *GPU, ordinal int) error {
 	g.Arch = 10*attribute(capabilityMajor) + attribute(capabilityMinor)
 	g.Processors = attribute(multiprocessors)
 	g.SharedBytes = attribute(sharedPerBlockOptIn)
+	g.F64Ratio = attribute(singleToDoubleRatio)
 	g.ClockHz = 1e3 * float64(attribute(clockKHz))
 	g.BytesPerSecond = 2e3 * float64(attribute(memoryClockKHz)) * float64(attribute(memoryBusBits)) / 8
 	return err
