@@ -160,6 +160,11 @@ func TestTargetComesFromTheDevice(t *testing.T) {
 	if want := (kernel.Target{Arch: 75, Processors: 114, SharedBytes: 64 << 10}); s.Target() != want || s.compiler.arch != 90 {
 		t.Errorf("got %+v compiled for %d, want %+v compiled for 90", s.Target(), s.compiler.arch, want)
 	}
+	t.Setenv("NNC_ARCH", "")
+	t.Setenv("NNC_NO_F64_SUMS", "1")
+	if s = openStandIn(t); s.Target().HasFastF64() {
+		t.Errorf("NNC_NO_F64_SUMS leaves the target %+v", s.Target())
+	}
 	t.Setenv("NNC_ARCH", "100")
 	_, err := s.system.open()
 	wantError(t, err, "NNC_ARCH", "from 50 to this GPU's 90")
