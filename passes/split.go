@@ -74,7 +74,11 @@ func dotParts(n *ir.Node, processors int) int {
 	if depth < longest && (!gathers && 8*tiles > processors || depth < longest/2) || 4*tiles > processors || len(n.Shape)+3 > ir.MaxRank {
 		return 1
 	}
-	waves := min(8, max(1, depth*tiles/processors/longest))
+	perProcessor := depth * tiles / processors
+	waves := min(8, max(1, perProcessor/longest))
+	if gathers && perProcessor >= longest/2 { // one block then gathers while the other multiplies
+		waves = max(2, waves)
+	}
 	return min(depth/shortest, waves*processors/tiles)
 }
 
