@@ -48,7 +48,6 @@ func findAttentions(g *ir.Graph) []*attention {
 
 // matchSoftmax recognises what nn.Softmax builds.
 func (a *attention) matchSoftmax() bool {
-
 	overSources := func(n *ir.Node, combine ir.Op, x *ir.Node) bool {
 		return n.Op == ir.OpReduce && n.Combine == combine && n.Args[0] == x && slices.Equal(n.Axes, []int{len(x.Shape) - 1})
 	}

@@ -209,5 +209,6 @@ func (f *fetcher) put(roots []*kernel.Value, staged map[*kernel.Value]string) {
 func (f *fetcher) evaluateItem(roots []*kernel.Value, staged map[*kernel.Value]string, use func(names []string)) {
 	f.line("%s", f.item)
 	f.line("const %s k = %s;", f.index, f.clampedK)
-	f.evaluate(roots, evaluation{width: f.width, given: f.given, staged: staged, whole: f.width > 1 || !f.alongDepth}, use)
+	whole := f.width > 1 || !f.alongDepth // single elements along a line differ by constants, which fold into their loads
+	f.evaluate(roots, evaluation{width: f.width, given: f.given, staged: staged, whole: whole}, use)
 }

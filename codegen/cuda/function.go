@@ -11,8 +11,7 @@ import (
 	"github.com/nnc-compiler/nnc/internal/kernel"
 )
 
-// threads is the size of every block, so that any tasks can share a kernel.
-const threads = 256
+const threads = kernel.BlockThreads
 
 // generator holds what the kernels of a plan share.
 type generator struct {

@@ -17,16 +17,13 @@ func shapes(p problem, target kernel.Target) []tiling {
 			all = append(all, tiling{tensor: true, warpgroups: true, each: [2]int{1, cols}, lanes: [2]int{16, 8}, warps: [2]int{rows, 1}})
 		}
 	}
-	canWiden := !p.tensor && p.dtype == ir.F32 && target.HasFastF64()
+	widens := !p.tensor && p.dtype == ir.F32 && target.HasFastF64()
 	for _, warps := range [][2]int{{1, 1}, {1, 2}, {2, 1}, {2, 2}, {1, 4}, {4, 1}, {2, 4}, {4, 2}, {1, 8}, {8, 1}} {
 		for rows := 1; rows <= 12; rows++ {
 			for cols := 1; cols <= 13; cols++ {
 				each := [2]int{rows, cols}
-				if p.tensor && rows <= 5 && (p.panel == p.dtype || cols%2 == 0) {
-					all = append(all, tiling{tensor: true, each: each, lanes: [2]int{16, 8}, warps: warps})
-				}
-				if canWiden && rows <= 5 {
-					all = append(all, tiling{tensor: true, widens: true, each: each, lanes: [2]int{16, 8}, warps: warps})
+				if (p.tensor || widens) && rows <= 5 && (p.panel == p.dtype || cols%2 == 0) {
+					all = append(all, tiling{tensor: true, widens: widens, each: each, lanes: [2]int{16, 8}, warps: warps})
 				}
 				if !p.tensor && rows*cols <= 104 {
 					all = append(all, tiling{each: each, lanes: [2]int{4, 8}, warps: warps}, tiling{each: each, lanes: [2]int{8, 4}, warps: warps})

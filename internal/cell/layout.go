@@ -42,7 +42,7 @@ type Spread struct {
 const Ahead = 4
 
 const (
-	threads    = 256
+	threads    = kernel.BlockThreads
 	warps      = threads / 32
 	mostRounds = 4
 	mostCode   = 1900 // instructions in the loop; more would miss the cache

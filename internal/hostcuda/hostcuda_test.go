@@ -76,15 +76,22 @@ func floats(t *testing.T) ([]float32, []byte) {
 	return unsafe.Slice((*float32)(unsafe.Pointer(&data[0])), 128), data
 }
 
-func TestKernels(t *testing.T) {
-	target := kernel.Target{Arch: 80, SharedBytes: 512}
+// buffers are the parameters of every kernel here.
+var buffers = []*kernel.Buffer{
+	{ID: 0, DType: ir.F32, Len: 128, Storage: kernel.Input},
+	{ID: 1, DType: ir.F32, Len: 128, Storage: kernel.Output},
+	{ID: 2, DType: ir.U32, Len: 1, Storage: kernel.Zeroed},
+}
+
+func needTarget(t *testing.T, arch int) kernel.Target {
+	target := kernel.Target{Arch: arch, SharedBytes: 512}
 	_, err := Open(target)
 	testenv.Need(t, err)
-	buffers := []*kernel.Buffer{
-		{ID: 0, DType: ir.F32, Len: 128, Storage: kernel.Input},
-		{ID: 1, DType: ir.F32, Len: 128, Storage: kernel.Output},
-		{ID: 2, DType: ir.U32, Len: 1, Storage: kernel.Zeroed},
-	}
+	return target
+}
+
+func TestKernels(t *testing.T) {
+	target := needTarget(t, 80)
 	source := prelude
 	var functions []cuda.Function
 	for _, k := range kernels {
@@ -129,14 +136,7 @@ func TestReversedOrderKeepsOnlyTheEdges(t *testing.T) {
 
 // Both blocks form one cluster, with an open inbox.
 func TestClusters(t *testing.T) {
-	target := kernel.Target{Arch: 90, SharedBytes: 512}
-	_, err := Open(target)
-	testenv.Need(t, err)
-	buffers := []*kernel.Buffer{
-		{ID: 0, DType: ir.F32, Len: 128, Storage: kernel.Input},
-		{ID: 1, DType: ir.F32, Len: 128, Storage: kernel.Output},
-		{ID: 2, DType: ir.U32, Len: 1, Storage: kernel.Zeroed},
-	}
+	target := needTarget(t, 90)
 	tests := []struct{ name, bytes, then, fault string }{
 		{"delivered", "256", "await_delivery(inbox, 0); y[i] = s[t] == (i ^ 64)", ""},
 		{"not_awaited", "256", "sync_cluster(); y[i] = s[t] != s[t]", ""},

@@ -46,6 +46,9 @@ func (t Target) HasFastF64() bool { return t.Arch == 90 && !t.SlowF64 }
 // IsGPU reports whether the plan is for CUDA.
 func (t Target) IsGPU() bool { return t.Arch > 0 }
 
+// BlockThreads is the size of every block on a GPU, so that any tasks can share a kernel.
+const BlockThreads = 256
+
 // Hopper is the target when no GPU is present.
 var Hopper = Target{Arch: 90, Processors: 132, SharedBytes: 227 << 10}
 

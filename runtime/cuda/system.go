@@ -64,11 +64,9 @@ func targetOf(g driver.GPU) (kernel.Target, error) {
 // hasSlowF64 reports whether g is a Hopper card with cut-down f64 units, or is to be taken for one.
 // The models sold that way count by name too, since the driver's ratio may describe only the architecture.
 func hasSlowF64(g driver.GPU) bool {
-	if os.Getenv("NNC_NO_F64_SUMS") == "1" {
-		return g.Arch == 90
-	}
 	models := strings.FieldsFunc(g.Name, func(r rune) bool { return r == ' ' || r == '-' })
-	return g.Arch == 90 && (g.F64Ratio > 2 || slices.Contains(models, "H20") || slices.Contains(models, "H800"))
+	cutDown := g.F64Ratio > 2 || slices.Contains(models, "H20") || slices.Contains(models, "H800")
+	return g.Arch == 90 && (cutDown || os.Getenv("NNC_NO_F64_SUMS") == "1")
 }
 
 // ArchTarget returns a target for an architecture such as 90 when no such GPU is at hand.
