@@ -87,6 +87,11 @@ func narrowedNodes(c *pass.State) map[*ir.Node]bool {
 	return narrowed
 }
 
+// isFirstHalf reports whether n sums groups of rows, as graphopt.GroupColumnSums makes it do.
+func isFirstHalf(n *ir.Node) bool {
+	return n.Combine == ir.OpAdd && len(n.Shape) == 3 && slices.Equal(n.Axes, []int{1})
+}
+
 func beneathViews(n *ir.Node) *ir.Node {
 	for n.Op.IsView() && n.Op != ir.OpConcat {
 		n = n.Args[0]
@@ -98,7 +103,12 @@ func beneathViews(n *ir.Node) *ir.Node {
 func halfNodes(c *pass.State) []bool {
 	half, inAttention := make([]bool, len(c.Graph.Nodes)), attention.Members(c)
 	trains := slices.ContainsFunc(c.Graph.Outputs, func(out ir.Output) bool { return out.Name == ir.LossOutput })
-	isHalf := func(n *ir.Node) bool { return half[n.ID] }
+	isHalf, summedOn := func(n *ir.Node) bool { return half[n.ID] }, map[*ir.Node]bool{}
+	for _, n := range c.Graph.Nodes {
+		if n.Op == ir.OpReduce && n.Combine == ir.OpAdd {
+			summedOn[beneathReshapes(n.Args[0])] = true
+		}
+	}
 	for _, n := range c.Graph.Nodes {
 		widens := func(arg *ir.Node) bool {
 			return trains && !half[arg.ID] && arg.DType.IsFloat() && !pass.IsUniform(arg) && 4*beneathViews(arg).Shape.Len() > n.Shape.Len()
@@ -107,8 +117,8 @@ func halfNodes(c *pass.State) []bool {
 		case inAttention[n], n.Op == ir.OpExp || n.Op == ir.OpLog || n.Op == ir.OpPow:
 		case n.DType == ir.BF16:
 			half[n.ID] = true
-		case n.Op == ir.OpReduce: // pooling and its gradient
-			half[n.ID] = isHalf(n.Args[0]) && n.Args[0].Shape.Len() <= 16*n.Shape.Len()
+		case n.Op == ir.OpReduce: // pooling and its gradient, but not the first half of a long sum
+			half[n.ID] = isHalf(n.Args[0]) && n.Args[0].Shape.Len() <= 16*n.Shape.Len() && (!summedOn[n] || !isFirstHalf(n))
 		case n.Op.IsView(), n.Op.IsElementwise():
 			half[n.ID] = n.DType.IsFloat() && slices.ContainsFunc(n.Args, isHalf) && !slices.ContainsFunc(n.Args, widens)
 		}
