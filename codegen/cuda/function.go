@@ -55,6 +55,9 @@ func (g *generator) function(k *schedule.Kernel) Function {
 		e.include("prefetch")
 		e.line("prefetch<%d>(%s);", b.Bytes(), e.buffers[b])
 	}
+	if k.StepsAside {
+		e.line("admit_next_launch();")
+	}
 	if !k.Awaits {
 		e.line("await_earlier_launches();")
 		e.declareLengths(k.Stages())

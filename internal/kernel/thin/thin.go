@@ -1,5 +1,5 @@
 // Package thin describes products of a few rows with packed weights, such as those of a step of generation.
-// Their time is that of reading the weights once, so back ends read the codes as they lie and widen them in registers.
+// Their time is that of reading the weights once, so back ends read the codes as they lie, and widen them in registers if at all.
 package thin
 
 import (
@@ -22,11 +22,6 @@ func MostRows(t kernel.Target, p kernel.Precision) int {
 		return 32
 	}
 	return 8
-}
-
-// Pays reports whether a product with 16-bit weights is faster as a thin one. Tiles serve many rows better, unless those stay on the chip.
-func Pays(t kernel.Target, rows, depth int) bool {
-	return !t.IsGPU() || rows <= 8 || KeepsInput(t, 2*rows*depth)
 }
 
 // MostWeights is how many products one stage can have.

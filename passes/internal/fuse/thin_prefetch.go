@@ -6,6 +6,9 @@ import (
 	"github.com/nnc-compiler/nnc/passes/internal/pass"
 )
 
+// A kernel asks for 1/aheadShare of the cache, which memory delivers between two launches. More holds up the next kernel's input.
+const aheadShare = 16
+
 // prefetchThin has each kernel of thin products ask for the first columns of the next such kernel's weights, so that memory works between the two.
 func (c *Compilation) prefetchThin() {
 	var asker *kernel.Kernel
@@ -20,7 +23,7 @@ func (c *Compilation) prefetchThin() {
 			}
 		}
 		if asker != nil {
-			share := min(float64(c.Target.CacheBytes/6)/float64(totalBytes(weights)), 1)
+			share := min(float64(c.Target.CacheBytes/aheadShare)/float64(totalBytes(weights)), 1)
 			for _, b := range weights {
 				asker.Ahead = append(asker.Ahead, kernel.Prefix{Buffer: b, Bytes: max(int(share*float64(b.Bytes())), 16)})
 			}

@@ -36,14 +36,12 @@ func (s *State) ThinProducts() map[*ir.Node]ThinProduct {
 		if n.Op != ir.OpDot || n.DType != ir.F32 || IsEmpty(n) || len(n.DotExtents()) != len(n.Shape)+1 {
 			continue
 		}
-		batch, rows, cols, depth := DotSizes(n)
+		batch, rows, cols, _ := DotSizes(n)
 		for side, others := range [2]int{cols, rows} {
 			if batch > 1 || others > most || !endsIn(n.Args[side], slices.Index(n.Labels[side], len(n.Shape))) {
 				continue
 			}
-			nodes, ok := widening(n.Args[side], frozen)
-			hasCodes := slices.ContainsFunc(nodes, func(n *ir.Node) bool { return n.DType.Size() == 1 })
-			if ok && (hasCodes || thin.Pays(s.Target, others, depth)) {
+			if nodes, ok := widening(n.Args[side], frozen); ok {
 				products[n] = ThinProduct{side, nodes}
 			}
 		}

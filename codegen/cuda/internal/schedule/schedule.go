@@ -54,6 +54,7 @@ type Kernel struct {
 	Overlaps   bool // it waits for earlier launches itself, so it may start before they end
 	Exclusive  bool // each of its blocks gets a multiprocessor to itself
 	AdmitsNext bool // the next launch may start as soon as this one has
+	StepsAside bool // it admits the next launch before it waits for the last
 }
 
 // Part is a task's range of blocks.
@@ -107,6 +108,7 @@ func Of(plan *kernel.Plan, o Options) ([]*Kernel, error) {
 		kernels[i] = k
 	}
 	markExclusive(plan, kernels)
+	markBetweenStreams(plan, kernels)
 	return kernels, nil
 }
 
@@ -217,12 +219,30 @@ func markExclusive(plan *kernel.Plan, kernels []*Kernel) {
 	}
 }
 
+// markBetweenStreams finds the small kernels between two that overtake, such as a norm's sum between thin products.
+// Such a one waits beside the first and admits the second at once, so that the weights keep coming.
+func markBetweenStreams(plan *kernel.Plan, kernels []*Kernel) {
+	before := func(l kernel.Launch) (kernel.Launch, bool) {
+		if len(l.After) != 1 {
+			return l, false
+		}
+		return plan.Launches[l.After[0]], true
+	}
+	for _, l := range plan.Launches {
+		middle, hasMiddle := before(l)
+		first, hasFirst := before(middle)
+		if k := kernels[middle.Kernel]; hasMiddle && hasFirst && k.Exclusive && !k.Awaits && kernels[first.Kernel].Overtakes && kernels[l.Kernel].Overtakes {
+			k.Exclusive, k.AdmitsNext, k.StepsAside = false, false, true
+		}
+	}
+}
+
 // String spells the schedule for --dump-ir.
 func (k *Kernel) String() string {
 	var s strings.Builder
 	fmt.Fprintf(&s, "%s: %d blocks of %d threads, %d shared bytes%s%s%s%s\n", k.Name, k.Blocks, k.Threads, k.SharedBytes,
 		mention(k.Cluster > 1, "clusters of %d", k.Cluster), mention(k.Resident > 0, "%d resident", k.Resident),
-		mention(k.Exclusive, "exclusive"), mention(k.AdmitsNext, "admits the next"))
+		mention(k.Exclusive, "exclusive"), mention(k.AdmitsNext || k.StepsAside, "admits the next"))
 	for _, part := range k.Parts {
 		first, last := part.First, part.End()-1
 		if part.Reversed {

@@ -166,6 +166,17 @@ inline void multiply_fragments(double (&c)[4], const double (&a)[4], const doubl
   host::multiply(c, {{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
 }
 
+// The function of codegen/cuda/device/thin_whole.cuh.
+template <bool SignedA> void multiply_bytes(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  host::need(80, "a product of bytes");
+  double sums[4] = {};
+  for (int shift = 0; shift < 32; shift += 8) {
+    const auto byte = [&](unsigned word, bool is_signed = SignedA) -> double { return is_signed ? (signed char)(word >> shift) : (unsigned char)(word >> shift); };
+    host::multiply(sums, {{byte(a[0]), byte(a[1]), byte(a[2]), byte(a[3])}, {byte(b0, true), byte(b1, true)}});
+  }
+  for (int i = 0; i < 4; i++) c[i] += (unsigned)(int)sums[i];
+}
+
 // The functions of codegen/cuda/device/tma.cuh.
 struct TensorMap { const void* map; };
 using host::await_phase, host::open_barrier;
