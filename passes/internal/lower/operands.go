@@ -144,7 +144,7 @@ func (l *layouts) options(dot, operand *ir.Node, side int) []option {
 			}
 			return l.replaced(operand, n, l.known[o.key])
 		}
-		if known := l.known[o.key]; known != nil && slices.Contains(l.chosen, l.beneathViews(known)) {
+		if l.chosenCopy(o.key) != nil {
 			o.copied = 0
 		} else if isComputed(n) && slices.Equal(inner, []int{len(n.Shape) - 1}) { // it is made with the longer rows
 			o.copied /= 8
@@ -173,6 +173,14 @@ func (l *layouts) options(dot, operand *ir.Node, side int) []option {
 	return options
 }
 
+// chosenCopy returns the copy with that layout if some product reads it, or else nil.
+func (l *layouts) chosenCopy(key layoutKey) *ir.Node {
+	if known := l.known[key]; known != nil && slices.Contains(l.chosen, l.beneathViews(known)) {
+		return known
+	}
+	return nil
+}
+
 // replaced returns the views from `old` up to n, on top of another node.
 func (l *layouts) replaced(n, old, with *ir.Node) *ir.Node {
 	if n == old {
@@ -187,7 +195,11 @@ func (l *layouts) laidOut(n *ir.Node, inner []int) *ir.Node {
 	order := slices.DeleteFunc(pass.FirstAxes(len(n.Shape)), func(axis int) bool { return slices.Contains(inner, axis) })
 	outer := len(order)
 	order = append(order, inner...)
-	permuted := pass.Permuted(b, n, order)
+	source := n
+	if isComputed(n) { // it need not be stored beside a copy with longer rows
+		source = cmp.Or(l.chosenCopy(layoutKey{n, fmt.Sprint([]int{len(n.Shape) - 1})}), n)
+	}
+	permuted := pass.Permuted(b, source, order)
 	length := permuted.Shape[outer:].Len()
 	shape := append(slices.Clone(permuted.Shape[:outer]), length)
 	kind, rows := pass.Reordered, 1
@@ -208,7 +220,7 @@ func (l *layouts) laidOut(n *ir.Node, inner []int) *ir.Node {
 	if b.Err() != nil {
 		return n
 	}
-	if l.Copies[stored], l.Stored[stored] = kind, true; !slices.IsSorted(order) {
+	if l.Copies[stored], l.Stored[stored] = kind, true; !slices.IsSorted(order) && source == n {
 		l.Stored[l.beneathViews(n)] = l.Stored[l.beneathViews(n)] || l.beneathViews(n).Op != ir.OpCast
 	}
 	view := b.Slice(stored, len(shape)-1, 0, length, 1)

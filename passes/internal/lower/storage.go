@@ -29,6 +29,7 @@ type usage struct {
 	repeated bool // each element is read many times
 	normed   bool // it, or its square, is summed along the rows of a large matrix
 	tiled    bool // a product or a loop reads it, and does so fastest from plain memory
+	distance int  // bytes of products that are made between it and its last user
 }
 
 // storageChoice decides which nodes get a buffer. Every other node is computed inside its users.
@@ -109,6 +110,12 @@ func (s *storageChoice) isBuffer(n *ir.Node) bool {
 
 func usages(g *ir.Graph, c *pass.State) []usage {
 	use, masks := make([]usage, len(g.Nodes)), productMasks(g, c.Target)
+	made := make([]int, len(g.Nodes)+1) // by products, before each node
+	for _, n := range g.Nodes {
+		if made[n.ID+1] = made[n.ID]; n.Op == ir.OpDot {
+			made[n.ID+1] += n.Bytes()
+		}
+	}
 	for _, n := range slices.Backward(g.Nodes) {
 		for side, arg := range n.Args {
 			by := usage{count: 1}
@@ -134,7 +141,7 @@ func usages(g *ir.Graph, c *pass.State) []usage {
 				by.tiled = !streamsOnce(n, side, c.Target)
 			}
 			u := &use[arg.ID]
-			*u = usage{min(u.count+by.count, 1<<20), u.repeated || by.repeated, u.normed || by.normed, u.tiled || by.tiled}
+			*u = usage{min(u.count+by.count, 1<<20), u.repeated || by.repeated, u.normed || by.normed, u.tiled || by.tiled, max(u.distance, by.distance+made[n.ID]-made[arg.ID])}
 		}
 	}
 	return use
@@ -202,7 +209,9 @@ func (s *storageChoice) cheapToRepeat(n *ir.Node, u usage) bool {
 	if s.target.Uncached(own) {
 		return cost <= uncachedCost && bytes <= own+own/2
 	}
-	return cost <= sharedCost && bytes <= 2*own
+	// A smaller value also leaves the cache while it waits for the backward pass.
+	evicted := s.target.IsGPU() && pass.FillsChip(n.Shape.Len(), s.target) && s.target.Uncached(u.distance)
+	return cost <= sharedCost && bytes <= 2*own || evicted && cost <= uncachedCost && bytes <= own+own/2
 }
 
 // inlineCost returns the instructions for each element of n, and the bytes read for all of them.
