@@ -50,7 +50,7 @@ func Split(g *ir.Graph, o Options) (*Step, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &divider{Options: o, wholes: make([]*ir.Node, len(g.Nodes)), sums: make([]*ir.Node, len(g.Nodes)), shards: map[*ir.Node]*ir.Node{}}
+	d := &divider{Options: o, wholes: make([]*ir.Node, len(g.Nodes)), sums: make([]partSum, len(g.Nodes)), shards: map[*ir.Node]*ir.Node{}}
 	if err := d.analyse(g); err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ type divider struct {
 
 	wholes   []*ir.Node
 	inputs   map[*ir.Node]*ir.Node // the split ones
-	sums     []*ir.Node            // over the parts so far
+	sums     []partSum
 	running  map[*ir.Node]*ir.Node // statistics that each part moves on, as they are now
 	scatters map[*ir.Node]bool     // sums of which only the shard is wanted
 	shards   map[*ir.Node]*ir.Node
@@ -190,7 +190,7 @@ func (d *divider) sweep(sweep int) {
 				urgent.Send()
 			}
 			if rows.Count > 0 {
-				d.accumulate(n, e.term(n))
+				d.sums[n.ID].add(d.Builder, e.term(n))
 			}
 			if len(pieces) == 1 && d.sweeps.awaited[n.ID] {
 				d.total(n, urgent)
@@ -254,17 +254,10 @@ func oneRow(onRank bool) string {
 	return "a part of one row"
 }
 
-func (d *divider) accumulate(n, term *ir.Node) {
-	if sum := d.sums[n.ID]; sum != nil {
-		term = d.Add(sum, term)
-	}
-	d.sums[n.ID] = term
-}
-
 // total adds up the ranks' sums of n.
 func (d *divider) total(n *ir.Node, q *Queue) {
-	sum := d.sums[n.ID]
-	if d.Named(n.Origin); sum == nil {
+	sum := d.sums[n.ID].value(d.Named(n.Origin))
+	if sum == nil {
 		sum = d.Full(summable(n.DType), 0, n.Shape...)
 	}
 	if d.scatters[n] {
