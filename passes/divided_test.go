@@ -81,16 +81,7 @@ func TestExchangesOverlapTheBackwardPassWithoutRaces(t *testing.T) {
 	g := languageModel(t, 6, transformerLayer)
 	for _, training := range []ir.Training{{}, {Recompute: true, ShardOptimizer: true, ClipNorm: 1}} {
 		plan := dividedPlan(t, g, training, 4)
-		follows := make([]map[int]bool, len(plan.Launches))
-		for i, l := range plan.Launches {
-			follows[i] = map[int]bool{}
-			for _, j := range l.After {
-				follows[i][j] = true
-				for k := range follows[j] {
-					follows[i][k] = true
-				}
-			}
-		}
+		follows := predecessors(plan)
 		beside := 0
 		for i, exchange := range plan.Launches {
 			for j, other := range plan.Launches {
@@ -108,22 +99,16 @@ func TestExchangesOverlapTheBackwardPassWithoutRaces(t *testing.T) {
 	}
 }
 
-// conflict reports whether one kernel writes memory that the other uses.
-func conflict(a, b *kernel.Kernel) bool {
-	for _, first := range a.Stages() {
-		for _, second := range b.Stages() {
-			for _, x := range first.Accesses() {
-				for _, y := range second.Accesses() {
-					p, q := x.Buffer, y.Buffer
-					overlap := p.Storage == kernel.Arena && q.Storage == kernel.Arena && p.Offset < q.Offset+q.Bytes() && q.Offset < p.Offset+p.Bytes()
-					if (x.Writes || y.Writes) && (p == q || overlap) {
-						return true
-					}
-				}
-			}
+func TestPartsShareOneScatterIntoALargeTable(t *testing.T) {
+	for rows, want := range map[int]int{100_000: 1, 100: 4 + 1} { // the terms would outweigh a small table, so each part has its own
+		b := ir.NewBuilder()
+		y := nn.Embedding(b.Named("embed"), b.Input("tokens", ir.I64, 16, 256), rows, 32)
+		b.Output(ir.LossOutput, nn.Sum(b, b.Mul(y, y), false))
+		plan := dividedPlan(t, graphOr(t)(b.Finish()), ir.Training{Accumulate: 4}, 1)
+		if passes := countStages(plan, func(s *kernel.Stage) bool { return s.Parallel.Len() == rows*32 }); passes != want {
+			t.Errorf("the step passes %d times over a table of %d rows, want %d", passes, rows, want)
 		}
 	}
-	return false
 }
 
 // Passes shape each rank's plan by its own number of rows, and must leave the exchanges alone.

@@ -23,21 +23,7 @@ type lifetime struct {
 //
 //	a -> b -> c -> d    needs two places, since c takes that of a
 func PlanMemory(c *Compilation) error {
-	lives := map[*kernel.Buffer]*lifetime{}
-	for _, u := range c.Units {
-		for _, stage := range u.Stages() {
-			for _, a := range stage.Accesses() {
-				life := lives[a.Buffer]
-				if life == nil {
-					life = &lifetime{first: u.level, owner: u}
-					lives[a.Buffer] = life
-				}
-				if life.last = max(life.last, u.lastLevel()); life.owner != u {
-					life.owner = nil
-				}
-			}
-		}
-	}
+	lives := c.lifetimes()
 	c.Plan.Buffers = slices.DeleteFunc(c.Plan.Buffers, func(b *kernel.Buffer) bool {
 		return lives[b] == nil && (b.Storage == kernel.Arena || b.Storage == kernel.Constant)
 	})
@@ -58,6 +44,25 @@ func PlanMemory(c *Compilation) error {
 		b.Offset = home.Offset
 	}
 	return nil
+}
+
+func (c *Compilation) lifetimes() map[*kernel.Buffer]*lifetime {
+	lives := map[*kernel.Buffer]*lifetime{}
+	for _, u := range c.Units {
+		for _, stage := range u.Stages() {
+			for _, a := range stage.Accesses() {
+				life := lives[a.Buffer]
+				if life == nil {
+					life = &lifetime{first: u.level, owner: u}
+					lives[a.Buffer] = life
+				}
+				if life.last = max(life.last, u.lastLevel()); life.owner != u {
+					life.owner = nil
+				}
+			}
+		}
+	}
+	return lives
 }
 
 // keepOnChip gives each task's private buffers, smallest first, up to rowBytes

@@ -19,12 +19,14 @@ func (c *Compilation) overwriteRows(lives map[*kernel.Buffer]*lifetime) map[*ker
 	users := map[use]int{}
 	for _, u := range c.Units {
 		for _, b := range u.Reads {
-			users[use{b, u.level}]++
+			for level := range 1 + u.lag {
+				users[use{b, u.level + level}]++
+			}
 		}
 	}
 	homes := map[*kernel.Buffer]*kernel.Buffer{}
 	for _, u := range c.Units {
-		if !u.Rowwise {
+		if !u.Rowwise || u.lag > 0 {
 			continue
 		}
 		s, taken := rowwise.Find(u.Stages(), c.Target), slices.Clone(u.Writes)

@@ -40,7 +40,7 @@ func (u *Unit) inheritPhase() {
 // lastLevel returns the last level that u may still be running beside.
 func (u *Unit) lastLevel() int {
 	if u.Exchange == nil {
-		return u.level
+		return u.level + u.lag
 	}
 	last := math.MaxInt
 	for next := range u.After {

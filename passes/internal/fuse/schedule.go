@@ -18,13 +18,14 @@ const (
 
 // Schedule turns the units into launches, level by level. The units of a level are
 // independent, so they share kernels where their needs allow; the kernels of a level
-// may overlap, and each waits for the whole level before.
+// may overlap, and each waits for the whole level before, but for its kernels that lag.
 //
 //	level 0: dy    level 1: dx, dw and db    takes two launches, and the second has three tasks
 func Schedule(c *Compilation) error {
 	c.markRowwise()
 	c.Plan.Kernels = []*kernel.Kernel{}
 	c.separatePhases()
+	c.delayPastPeaks()
 	var levels [][]*Unit
 	for _, u := range c.Units {
 		if u.level == len(levels) {
@@ -36,15 +37,16 @@ func Schedule(c *Compilation) error {
 	}
 	var previous []int
 	var travelling exchanges
+	lagging := map[int][]int{} // launches, by the level that waits for them
 	for i, level := range levels {
-		previous = slices.Concat(previous, travelling.due(i))
+		previous = slices.Concat(previous, travelling.due(i), lagging[i])
 		level = c.launchExchanges(level, previous, &travelling)
 		if i == len(levels)-1 && len(previous) == 1 && c.attachTail(level) {
 			break
 		}
 		var ends []int
 		grids := previous
-		for _, group := range c.shareKernels(level) {
+		for _, group := range c.letLag(c.shareKernels(level), levels[i+1:]) {
 			if u := group[0]; u.unrolled {
 				ends = append(ends, c.launchSteps(u, previous)...)
 				continue
@@ -58,7 +60,11 @@ func Schedule(c *Compilation) error {
 				grids = c.launch(c.addKernel(k), 0, grids)
 				continue
 			}
-			ends = append(ends, c.launch(c.addKernel(k), 0, previous)...)
+			if launch, due := c.launch(c.addKernel(k), 0, previous), group[0].lastLevel()+1; due > i+1 {
+				lagging[due] = append(lagging[due], launch...)
+			} else {
+				ends = append(ends, launch...)
+			}
 		}
 		if !slices.Equal(grids, previous) {
 			ends = append(ends, grids...)

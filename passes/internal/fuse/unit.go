@@ -18,6 +18,7 @@ type Unit struct {
 	kernel.Task
 	Phase         int // as ir.Node's
 	id, level     int
+	lag           int // levels after its own that do not wait for it
 	Reads, Writes []*kernel.Buffer
 	before, After map[*Unit]bool
 	Absorbed      bool
