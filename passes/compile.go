@@ -43,6 +43,7 @@ var pipeline = []struct {
 	{"autocast", onGraph(graphopt.Autocast)},
 	{"ones", onGraph(graphopt.SumWithProduct)},
 	{"columns", onGraph(graphopt.GroupColumnSums)},
+	{"gathers", onGraph(graphopt.OrderGathers)},
 	{"split", onGraph(graphopt.SplitLongSums)},
 	{"narrow", onGraph(lower.NarrowStorage)},
 	{"operands", onGraph(lower.LayOutOperands)},

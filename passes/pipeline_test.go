@@ -175,6 +175,21 @@ var effects = map[string]effect{
 		what: "a convolution's results have their channels side by side", precision: kernel.BF16, build: convolutionBlock,
 		holds: some(func(s *kernel.Stage) bool { return s.IsBoxed() && s.Parallel.Equal(ir.Shape{32, 28, 28, 128}) }),
 	},
+	"gathers": {
+		what: "a convolution too small for boxes sums its channels last, and reads its weights in that order", precision: kernel.TF32,
+		build: func(b *ir.Builder) *ir.Node {
+			w := nn.Window{Size: []int{3, 3}, Padding: []int{1}}
+			x := nn.Conv(b.Named("first"), input(b, 1, 3, 28, 28), 32, w, 1, false)
+			return nn.Conv(b.Named("second"), x, 48, w, 1, false)
+		},
+		holds: some(func(s *kernel.Stage) bool {
+			if !s.Reduced.Equal(ir.Shape{3, 3, 32}) {
+				return false
+			}
+			stride, _ := s.Product.B.Index.Stride(kernel.ReducedVar(2))
+			return stride == 1
+		}),
+	},
 	"groups": {
 		what: "a convolution of narrow groups is fed by the copy engine", precision: kernel.BF16,
 		build: func(b *ir.Builder) *ir.Node {

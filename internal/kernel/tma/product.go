@@ -56,6 +56,9 @@ const (
 	leastWorkTF32 = 1 << 22
 )
 
+// WindowGain is by how much a tf32 convolution may be smaller, since tiles gather windows more slowly than they read a matrix.
+const WindowGain = leastWorkTF32 / leastWork16
+
 // Pays reports whether a batch of [rows, depth] x [depth, cols] products should run on boxes, if it can.
 func Pays(t kernel.Target, precision kernel.Precision, operands ir.DType, batch, rows, cols, depth int) bool {
 	least := leastWork16

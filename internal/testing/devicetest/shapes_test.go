@@ -8,8 +8,12 @@ import (
 	"testing"
 
 	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/internal/target"
+	"github.com/nnc-compiler/nnc/internal/testing/hostcuda"
 	"github.com/nnc-compiler/nnc/ir"
 	"github.com/nnc-compiler/nnc/ir/nn"
+	"github.com/nnc-compiler/nnc/runtime"
+	"github.com/nnc-compiler/nnc/runtime/cuda"
 )
 
 // The operands here are small integers. Every sum is then exact in any order and at any
@@ -172,6 +176,25 @@ func TestRandomConvolutions(t *testing.T) {
 			}
 			return y
 		})
+	})
+}
+
+// Behind a first convolution the channels lie side by side. Cards with no copy engine then gather vectors of them, in all three directions.
+func TestConvolutionsGatherChannels(t *testing.T) {
+	trials(t, 3, func(t *testing.T, r trial) {
+		e := exactTrial{Builder: ir.NewBuilder().Named("test"), Rand: r.random(), dtype: ir.F32, given: tensors{}}
+		groups, size, side := pick(e.Rand, 1, 1, 2), pick(e.Rand, 2, 3, 3, 5), r.size(5, 20)+e.IntN(4)
+		in, out := pick(e.Rand, 12, 16, 40, 128), pick(e.Rand, 10, 16, 24)
+		x := nn.Convolve(e.Builder, e.operand("x", 1+e.IntN(r.size(2, 12)), 1, side, side), e.operand("first", in*groups, 1, 1, 2), nil, nn.Window{}, 1)
+		w := nn.Window{Stride: []int{pick(e.Rand, 1, 1, 2)}, Padding: []int{size / 2}}
+		g := e.finish(t, nn.Convolve(e.Builder, x, e.operand("w", out*groups, in, size, size), nil, w, groups))
+		card := target.OfArch(80)
+		configs := []config{{name: "cuda-80", open: cuda.Open, target: card}}
+		if !r.large {
+			configs = append(configs, config{name: "host-80", open: func() (runtime.Device, error) { return hostcuda.Open(card) }})
+		}
+		want := evaluate(t, g, e.given, 1)
+		on(t, configs, func(d device) { compare(d.T, d.startAt(kernel.TF32, g, e.given).run(1), want, exactly) })
 	})
 }
 

@@ -28,7 +28,11 @@ func LargeProducts(c *pass.State) map[*ir.Node]bool {
 		if n.Op != ir.OpDot || thin[n].Widening != nil {
 			continue
 		}
-		if batch, rows, cols, depth := pass.DotSizes(n); tma.Pays(c.Target, c.Precision, n.Args[0].DType, batch, rows, cols, depth) {
+		batch, rows, cols, depth := pass.DotSizes(n)
+		if n.Args[0].DType == ir.F32 && pass.GatheredChannel(n) >= len(n.Shape) {
+			batch *= tma.WindowGain
+		}
+		if tma.Pays(c.Target, c.Precision, n.Args[0].DType, batch, rows, cols, depth) {
 			if c.Precision == kernel.BF16 || pass.TurningPays(n) { // at bf16, f32 operands are yet to be rounded
 				large[n] = true
 			}

@@ -25,7 +25,7 @@ func Simplify(g *ir.Graph) (*ir.Graph, error) {
 		switch {
 		case n.Op == ir.OpScan:
 			return s.scan(n, args)
-		case n.Op == ir.OpPermute && args[0].Op == ir.OpDot && n.Args[0].Op == ir.OpDot && s.users[n.Args[0].ID] == 1 && !isChannelsLast(args[0]):
+		case n.Op == ir.OpPermute && args[0].Op == ir.OpDot && n.Args[0].Op == ir.OpDot && s.users[n.Args[0].ID] == 1 && !isChannelsLast(args[0]) && !endsInChannels(args[0]):
 			return s.permutedDot(n, args[0])
 		}
 		return s.emit(n.Op, n.Type, n.Attrs, args...)

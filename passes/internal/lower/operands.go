@@ -21,9 +21,11 @@ import (
 //	x[4096, 2827]          is stored with rows of 2880
 //	weight[o, c, r, s]     is stored as [o, r, s, c]
 //	windows of 3 channels  are stored as a matrix, with a window in each row
+//
+// The weights of smaller convolutions are stored in the order of their sums too.
 func LayOutOperands(c *pass.State) error {
 	large := attention.LargeProducts(c)
-	if len(large) == 0 && (!c.Target.IsGPU() || !slices.ContainsFunc(c.Graph.Nodes, pass.IsChannelwise)) {
+	if len(large) == 0 && (!c.Target.IsGPU() || !slices.ContainsFunc(c.Graph.Nodes, func(n *ir.Node) bool { return pass.IsChannelwise(n) || scatteredFilter(n) >= 0 })) {
 		return nil
 	}
 	l := &layouts{State: c, known: map[layoutKey]*ir.Node{}}
@@ -33,6 +35,9 @@ func LayOutOperands(c *pass.State) error {
 			return l.product(n, args)
 		case pass.IsChannelwise(n):
 			return l.channelwise(n, args)
+		case scatteredFilter(n) >= 0:
+			side := scatteredFilter(n)
+			args[side] = l.laidOut(args[side], summedAxes(n, side))
 		}
 		return ir.Copy(b, n, args)
 	})
@@ -67,6 +72,9 @@ type option struct {
 
 // bytesPerMultiply is the traffic that takes as long as one 16-bit multiply-add.
 const bytesPerMultiply = 0.01
+
+// launchBytes is the traffic that takes as long as one more launch.
+const launchBytes = 6 << 20
 
 func (l *layouts) product(n *ir.Node, args []*ir.Node) *ir.Node {
 	batch, rows, cols, depth := pass.DotSizes(n)
@@ -105,6 +113,29 @@ func (l *layouts) channelwise(n *ir.Node, args []*ir.Node) *ir.Node {
 		args[side] = l.laidOut(args[side], []int{slices.Index(n.Labels[side], channel)})
 	}
 	return ir.Copy(l.b, n, args)
+}
+
+// scatteredFilter returns the side of a tiled convolution's weights if its sum follows the other side's memory but not theirs, or else -1.
+func scatteredFilter(n *ir.Node) int {
+	if !pass.GathersTiles(n) {
+		return -1
+	}
+	side, last := slices.IndexFunc(n.Args, func(arg *ir.Node) bool { return !pass.IsWindowed(arg) }), len(n.DotExtents())-1
+	if side < 0 || last < len(n.Shape) || !pass.RunsAlong(n, 1-side, last) || pass.RunsAlong(n, side, last) {
+		return -1
+	}
+	if slices.ContainsFunc(pass.ContiguousLabels(n, side), func(label int) bool { return label < len(n.Shape) }) { // it is read along its lines
+		return -1
+	}
+	return side
+}
+
+// summedAxes lists an operand's axes in the order of the sum.
+func summedAxes(dot *ir.Node, side int) (axes []int) {
+	for label := len(dot.Shape); label < len(dot.DotExtents()); label++ {
+		axes = append(axes, slices.Index(dot.Labels[side], label))
+	}
+	return axes
 }
 
 // inTileOrder builds the product with the axis that a tile's columns run along as the last of its result.
@@ -148,6 +179,8 @@ func (l *layouts) options(dot, operand *ir.Node, side int) []option {
 			o.copied = 0
 		} else if isComputed(n) && slices.Equal(inner, []int{len(n.Shape) - 1}) { // it is made with the longer rows
 			o.copied /= 8
+		} else if pass.IsWindowed(n) { // no epilogue can make it
+			o.copied += launchBytes
 		}
 		options = append(options, o)
 	}
@@ -157,17 +190,13 @@ func (l *layouts) options(dot, operand *ir.Node, side int) []option {
 			add(source, []int{axis})
 		}
 	}
-	var summed, lines []int
-	for label := range dot.DotExtents() {
-		switch axis := slices.Index(dot.Labels[side], label); {
-		case axis < 0:
-		case label >= len(dot.Shape):
-			summed = append(summed, axis)
-		case !slices.Contains(dot.Labels[1-side], label):
+	var lines []int
+	for label := range dot.Shape {
+		if axis := slices.Index(dot.Labels[side], label); axis >= 0 && !slices.Contains(dot.Labels[1-side], label) {
 			lines = append(lines, axis)
 		}
 	}
-	add(operand, summed)
+	add(operand, summedAxes(dot, side))
 	add(operand, lines)
 	slices.SortStableFunc(options, func(a, b option) int { return cmp.Compare(a.copied, b.copied) })
 	return options

@@ -2,9 +2,7 @@ package pass
 
 import (
 	"slices"
-	"strconv"
 
-	"github.com/nnc-compiler/nnc/internal/index"
 	"github.com/nnc-compiler/nnc/ir"
 )
 
@@ -19,20 +17,10 @@ const (
 // They read an f32 operand only along the sum, so any other must be transposed first.
 func TurningPays(dot *ir.Node) bool {
 	turned := 0
-	for side, x := range dot.Args {
-		at := make([]index.Expr, len(x.Shape))
-		for axis, label := range dot.Labels[side] {
-			at[axis] = index.Var(strconv.Itoa(label), x.Shape[axis])
-		}
-		for ; x.Op.IsView() && x.Op != ir.OpConcat; x = x.Args[0] {
-			at, _ = x.SourceIndex(0, at)
-		}
-		address := index.Flatten(at, x.Shape)
-		if x.DType == ir.F32 && !slices.ContainsFunc(dot.Labels[side], func(label int) bool {
-			stride, _ := address.Stride(strconv.Itoa(label))
-			return label >= len(dot.Shape) && stride == 1
-		}) {
-			turned += x.Shape.Len()
+	for side := range dot.Args {
+		source, _ := addressOf(dot, side)
+		if source.DType == ir.F32 && !slices.ContainsFunc(ContiguousLabels(dot, side), func(label int) bool { return label >= len(dot.Shape) }) {
+			turned += source.Shape.Len()
 		}
 	}
 	batch, rows, cols, depth := DotSizes(dot)
