@@ -94,14 +94,28 @@ func residualLayer(b *ir.Builder, name string, x *ir.Node) *ir.Node {
 	return nn.LayerNorm(b.Named(name+".norm"), x, 1e-5)
 }
 
+func storesMask(s *kernel.Stage) bool {
+	return slices.ContainsFunc(s.Stores, func(s kernel.Store) bool { return s.Buffer.DType == ir.Bool && s.Buffer.Len > 1<<20 })
+}
+
+// The mask alone would fit the cache, but not the activation that it is made from.
+func TestTiesOfALargeMaximumAreNotStored(t *testing.T) {
+	plan, err := effect{trains: true, build: func(b *ir.Builder) *ir.Node {
+		x := nn.Conv(b.Named("conv"), input(b, 32, 3, 200, 200), 48, nn.Window{Size: []int{3, 3}, Stride: []int{2}}, 1, true)
+		x = nn.Gelu(b, nn.BatchNorm(b.Named("norm"), x, 1e-5, 0.1, true))
+		return b.Reduce(ir.OpMax, nn.Dropout(b, x, 0.5), 2, 3)
+	}}.plan(t)
+	if err != nil || some(storesMask)(plan) {
+		t.Errorf("got the error %v and the plan\n%v", err, plan)
+	}
+}
+
 func TestMasksThatWouldLeaveTheCacheAreDrawnAgain(t *testing.T) {
 	plan, err := denseNet(3072, kernel.BF16, residualLayer).plan(t)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if masks := countStages(plan, func(s *kernel.Stage) bool {
-		return slices.ContainsFunc(s.Stores, func(s kernel.Store) bool { return s.Buffer.DType == ir.Bool })
-	}); masks > 1 {
+	if masks := countStages(plan, storesMask); masks > 1 {
 		t.Errorf("%d masks are stored, though only the last layer's would still be in the cache", masks)
 	}
 }

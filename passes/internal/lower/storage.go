@@ -176,7 +176,7 @@ func (s *storageChoice) storeCostly(use []usage, noFuse bool) (shared []bool) {
 			switch {
 			case masks[n.ID]:
 			case n.Op.IsView() && (u.tiled || n.Shape.Len() > n.Args[0].Shape.Len()) && n.Op != ir.OpConcat && total.reshapes <= 2*mostInlineReshapes:
-			case total.ops > mostInlineOps || total.reads > mostInlineReads && !s.target.Uncached(n.Bytes()) || total.reshapes > mostInlineReshapes:
+			case total.ops > mostInlineOps || total.reads > mostInlineReads && !s.target.Uncached(wordBytes(n)) || total.reshapes > mostInlineReshapes:
 				s.stored[n.ID] = true
 			case n.Op.IsView():
 			case noFuse || u.tiled:
@@ -200,9 +200,12 @@ func withoutUnitAxes(s ir.Shape) ir.Shape {
 	return slices.DeleteFunc(slices.Clone(s), func(extent int) bool { return extent == 1 })
 }
 
+// wordBytes returns n's size with at least a word for each element, as the values that a mask is made from have.
+func wordBytes(n *ir.Node) int { return n.Shape.Len() * max(4, n.DType.Size()) }
+
 func (s *storageChoice) cheapToRepeat(n *ir.Node, u usage) bool {
 	cost, bytes := s.inlineCost(n)
-	own := n.Shape.Len() * max(4, n.DType.Size())
+	own := wordBytes(n)
 	if u.normed && 4*bytes > 5*own { // a residual stream is read again by the next layer and by the norm's gradient
 		return false
 	}
