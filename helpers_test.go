@@ -27,6 +27,10 @@ func onEachDevice(t *testing.T, test func(t *testing.T, options nnc.Options)) {
 	}
 }
 
+func mayAllocate(options nnc.Options) bool {
+	return options.Device == nnc.Reference || options.Device == nnc.CUDA && testenv.RaceDetector
+}
+
 // must ends the test on an error: must(f())(t).
 func must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {

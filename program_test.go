@@ -152,8 +152,8 @@ func TestPlanCacheKeepsTheMostRecentShapes(t *testing.T) {
 
 func TestRunIntoAllocatesNothing(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, options nnc.Options) {
-		if options.Device == nnc.Reference {
-			t.Skip("the reference allocates each value")
+		if mayAllocate(options) {
+			t.Skip("the reference allocates each value, and so do calls of the driver under the race detector")
 		}
 		program, inputs, outputs, ctx := compile(t, classifier, options), twoClouds(8), nnc.Tensors{}, t.Context()
 		if allocations := testing.AllocsPerRun(20, func() { check(t, program.RunInto(ctx, inputs, outputs)) }); allocations > 0 {

@@ -76,7 +76,7 @@ func TestChangingShapesGiveWhatExactPlansGive(t *testing.T) {
 			t.Errorf("the log is:\n%s", text)
 		}
 		inputs, outputs := sentences(3, 17), nnc.Tensors{}
-		if allocations := testing.AllocsPerRun(5, func() { check(t, program.RunInto(t.Context(), inputs, outputs)) }); allocations > 0 && options.Device != nnc.Reference {
+		if allocations := testing.AllocsPerRun(5, func() { check(t, program.RunInto(t.Context(), inputs, outputs)) }); allocations > 0 && !mayAllocate(options) {
 			t.Errorf("a padded call makes %v allocations", allocations)
 		}
 	})

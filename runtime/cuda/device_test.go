@@ -299,10 +299,8 @@ func TestAForkLeavesRoomOnEachMultiprocessor(t *testing.T) {
 	}
 }
 
-var raceDetector bool
-
 func TestStepAllocatesNothing(t *testing.T) {
-	if raceDetector {
+	if testenv.RaceDetector {
 		t.Skip("the race detector makes sync.Pool drop what purego keeps in it")
 	}
 	s := openStandIn(t)

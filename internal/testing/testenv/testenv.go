@@ -17,3 +17,6 @@ func Need(t testing.TB, missing error) {
 		t.Skip(missing)
 	}
 }
+
+// RaceDetector says that it is on. It makes sync.Pool drop what purego keeps there, so calls of the driver allocate.
+var RaceDetector bool

@@ -1,5 +1,0 @@
-//go:build race
-
-package cuda
-
-func init() { raceDetector = true }
