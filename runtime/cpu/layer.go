@@ -49,7 +49,7 @@ func (c *stageCompiler) asLayer(rows, cols grid) *layer {
 		return &cursor{address: c.compile(l.index), slot: l.slot, size: 4, scratch: l.scratch, row: row, col: 1}
 	}
 	operand := func(v *kernel.Value) *cursor {
-		if v.Kind == kernel.Reduced {
+		if v = c.withoutWholeCasts(v); v.Kind == kernel.Reduced {
 			return matrix(c.sums[v.Number])
 		} else if c.isPlain(v, ir.F32) {
 			return matrix(c.located(v))
@@ -78,6 +78,17 @@ func (c *stageCompiler) asLayer(rows, cols grid) *layer {
 		return nil
 	}
 	return l
+}
+
+// withoutWholeCasts returns the sum of a product of bytes if v takes it to I32 and back, which changes nothing, and otherwise v.
+func (c *stageCompiler) withoutWholeCasts(v *kernel.Value) *kernel.Value {
+	const longest = 1 << 14 // terms of up to 255², whose sum I32 holds
+	if p := c.source.Product; p != nil && p.Whole && c.source.Reduced.Len() <= longest && isOp(v, ir.OpCast) {
+		if whole := v.Args[0]; whole.Kind == kernel.Apply && whole.Op == ir.OpCast && whole.DType == ir.I32 && whole.Args[0].Kind == kernel.Reduced && whole.Args[0].Number == 0 {
+			return whole.Args[0]
+		}
+	}
+	return v
 }
 
 // asOutput returns the function that aims a worker's window.Output at its box, or nil unless the layer adds
@@ -124,6 +135,9 @@ func findActivation(v *kernel.Value) (*kernel.Value, simd.Activation, simd.Limit
 	if x, limits := findClamp(v); x != v {
 		return x, simd.Clamp, limits
 	}
+	if x, limits := findGelu(v); x != nil {
+		return x, simd.NormalGate, limits
+	}
 	for side := 0; side < 2 && isOp(v, ir.OpMul); side++ {
 		x, gate := v.Args[side], v.Args[1-side]
 		if isOp(gate, ir.OpSigmoid) && gate.Args[0] == x {
@@ -136,6 +150,30 @@ func findActivation(v *kernel.Value) (*kernel.Value, simd.Activation, simd.Limit
 		}
 	}
 	return v, simd.Identity, simd.Limits{}
+}
+
+// findGelu returns what v is a GELU of, or nil. Exporters put its half on erf, on 1 + erf or on the result.
+func findGelu(v *kernel.Value) (*kernel.Value, simd.Limits) {
+	v, gain := withLiteral(v, ir.OpMul, 1)
+	for side := 0; side < 2 && isOp(v, ir.OpMul); side++ {
+		gate, outer := withLiteral(v.Args[1-side], ir.OpMul, 1)
+		gate, shift := withLiteral(gate, ir.OpAdd, 0)
+		gate, inner := withLiteral(gate, ir.OpMul, 1)
+		if !isOp(gate, ir.OpErf) || shift != inner || outer != 1 && (outer != 0.5 || inner != 1) {
+			continue
+		}
+		x, limits := gate.Args[0], simd.Limits{Slope: 1, Divisor: 1, Height: outer * inner, Gain: gain}
+		if isOp(x, ir.OpDiv) && x.Args[1].Kind == kernel.Literal {
+			x, limits.Divisor = x.Args[0], float32(x.Args[1].Scalar.F)
+		}
+		if x != v.Args[side] {
+			x, limits.Slope = withLiteral(x, ir.OpMul, 1)
+		}
+		if x == v.Args[side] {
+			return x, limits
+		}
+	}
+	return nil, simd.Limits{}
 }
 
 var negativeZero = math.Float32frombits(1 << 31)

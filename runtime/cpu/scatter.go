@@ -47,7 +47,7 @@ func (c *stageCompiler) rowScatterPhases() []phase {
 	oneRow := c.addAccumulator(&s.summation, c.sumType(c.source.Reductions[0]), box.points, box.position(c.space))
 	oneRow.index = s.columns.position(c.space)
 	s.inner = c.newNest(s.columns.cuts, []sink{{location: oneRow, value: term, combine: ir.OpAdd}})
-	s.outer = c.newNest(box.cuts, c.stores())
+	s.store = c.newNest(box.cuts, c.stores()).run
 
 	points := s.terms.boxes * s.columns.points
 	sum := phase{tasks: s.rows.boxes, work: cost(c.source.Inner(), points) + cost(c.source.Outer(), c.source.Parallel.Len()), run: s.sumBox}
@@ -106,5 +106,5 @@ func (s *rowScatter) sumFrom(w *worker, box, first int) {
 		s.inner.run(w)
 	}
 	a.use(w, 0)
-	s.outer.run(w)
+	s.store(w)
 }

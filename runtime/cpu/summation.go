@@ -31,7 +31,7 @@ type summation struct {
 	accumulators []accumulator
 	product      *product // computes the first reduction, if set
 	inner        *nest    // computes the others, if set
-	outer        *nest
+	store        func(*worker)
 }
 
 func (c *stageCompiler) newSummation(chunks grid, splits int, grids ...grid) *summation {
@@ -95,7 +95,11 @@ func (c *stageCompiler) finish(s *summation, work int) []phase {
 		}
 		s.inner = c.newNest(sizes(layout, s.chunks), sinks)
 	}
-	s.outer = c.newNest(box, c.stores())
+	if s.product != nil {
+		s.store = c.storeBox(s.grids[1], s.grids[2])
+	} else {
+		s.store = c.newNest(box, c.stores()).run
+	}
 	outerWork := cost(c.source.Outer(), c.source.Parallel.Len())
 	phases := []phase{{tasks: s.boxes * s.splits, work: work + outerWork, run: s.sum}}
 	if s.splits > 1 {
@@ -198,7 +202,7 @@ func (s *summation) sum(w *worker, task int) {
 		s.reset(&s.accumulators[0], s.accumulators[0].use(w, task))
 	}
 	if s.splits == 1 {
-		s.outer.run(w)
+		s.store(w)
 	}
 }
 
@@ -213,5 +217,5 @@ func (s *summation) join(w *worker, box int) {
 			a.combine(total, total, a.find(w, split*s.boxes+box), nil, a.elements, 0)
 		}
 	}
-	s.outer.run(w)
+	s.store(w)
 }

@@ -17,6 +17,7 @@ import (
 
 func activations(b *ir.Builder) []func(x *ir.Node) *ir.Node {
 	number := func(x float64) *ir.Node { return b.Scalar(ir.F32, x) }
+	onePlusErf := func(x *ir.Node) *ir.Node { return b.Add(b.Apply(ir.OpErf, b.Div(x, number(math.Sqrt2))), number(1)) }
 	return []func(x *ir.Node) *ir.Node{
 		func(x *ir.Node) *ir.Node { return x },
 		func(x *ir.Node) *ir.Node { return b.Apply(ir.OpRelu, x) },
@@ -26,6 +27,10 @@ func activations(b *ir.Builder) []func(x *ir.Node) *ir.Node {
 			return b.Mul(x, nn.Clamp(b, b.Add(b.Mul(x, number(0.4)), number(0.5)), number(0), number(1)))
 		},
 		func(x *ir.Node) *ir.Node { return b.Apply(ir.OpTanh, x) },
+		func(x *ir.Node) *ir.Node { return nn.Gelu(b, x) },
+		func(x *ir.Node) *ir.Node { return b.Mul(b.Mul(x, onePlusErf(x)), number(0.5)) },
+		func(x *ir.Node) *ir.Node { return b.Mul(x, b.Mul(number(0.5), onePlusErf(x))) },
+		func(x *ir.Node) *ir.Node { return b.Mul(x, b.Add(b.Apply(ir.OpErf, x), number(2))) }, // no GELU
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 
 // storeForCPU stores what a CPU would otherwise compute many times over, a vector pass for each op:
 // what overlapping windows read; a convolution's bias and activation, which cost nothing as its
-// epilogue; and a concat that is read through windows, by a product or in another shape.
+// epilogue; a concat that is read through windows, by a product or in another shape; and the scales of whole sums.
 func (s *storageChoice) storeForCPU(use []usage) {
 	follows := make([]bool, len(s.graph.Nodes)) // elementwise, from a product over places
 	for _, n := range s.graph.Nodes {
@@ -30,6 +30,9 @@ func (s *storageChoice) storeForCPU(use []usage) {
 			}
 		case n.Op == ir.OpConcat && len(n.Shape) > 3:
 			s.stored[n.ID] = s.stored[n.ID] || u.tiled || u.repeated
+		case n.Op == ir.OpMul && n.Args[0].Op == ir.OpCast && n.Args[0].Args[0].DType == ir.I32 && n.Args[1].Op == ir.OpBroadcast && len(n.Shape) <= 3:
+			scales := beneathViews(n.Args[1])
+			s.stored[scales.ID] = s.stored[scales.ID] || isComputed(scales) && scales.Shape.Len() > 1
 		case n.Op.IsElementwise() && slices.ContainsFunc(n.Args, func(arg *ir.Node) bool { return follows[arg.ID] }):
 			follows[n.ID] = true
 			s.stored[n.ID] = s.stored[n.ID] || n.DType.IsFloat() && (u.count > 1 || u.repeated)

@@ -548,6 +548,9 @@ func layer00HardGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 func layer00SoftGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
+func layer00NormalGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
+
+//go:noescape
 func layer01IdentityAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
@@ -558,6 +561,9 @@ func layer01HardGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
 func layer01SoftGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
+
+//go:noescape
+func layer01NormalGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
 func layer02IdentityAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
@@ -572,6 +578,9 @@ func layer02HardGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 func layer02SoftGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
+func layer02NormalGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
+
+//go:noescape
 func layer10IdentityAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
@@ -582,6 +591,9 @@ func layer10HardGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
 func layer10SoftGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
+
+//go:noescape
+func layer10NormalGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
 func layer11IdentityAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
@@ -596,6 +608,9 @@ func layer11HardGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 func layer11SoftGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
+func layer11NormalGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
+
+//go:noescape
 func layer12IdentityAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
@@ -606,6 +621,9 @@ func layer12HardGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
 func layer12SoftGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
+
+//go:noescape
+func layer12NormalGateAVX2(operands *[5]Matrix, limits *Limits, rows, cols int)
 
 //go:noescape
 func dotsF32AVX2(k int, a, b pointer, bRow int, c pointer, cCol, add int)
@@ -881,16 +899,16 @@ var stripsAVX2 = map[StripShape]stripKernel{
 	{8, 7, 2}: strip8x7By2AVX2,
 }
 
-var layersAVX2 = [2][3][4]Layer{
+var layersAVX2 = [2][3][5]Layer{
 	{
-		{layer00IdentityAVX2, layer00ClampAVX2, layer00HardGateAVX2, layer00SoftGateAVX2},
-		{layer01IdentityAVX2, layer01ClampAVX2, layer01HardGateAVX2, layer01SoftGateAVX2},
-		{layer02IdentityAVX2, layer02ClampAVX2, layer02HardGateAVX2, layer02SoftGateAVX2},
+		{layer00IdentityAVX2, layer00ClampAVX2, layer00HardGateAVX2, layer00SoftGateAVX2, layer00NormalGateAVX2},
+		{layer01IdentityAVX2, layer01ClampAVX2, layer01HardGateAVX2, layer01SoftGateAVX2, layer01NormalGateAVX2},
+		{layer02IdentityAVX2, layer02ClampAVX2, layer02HardGateAVX2, layer02SoftGateAVX2, layer02NormalGateAVX2},
 	},
 	{
-		{layer10IdentityAVX2, layer10ClampAVX2, layer10HardGateAVX2, layer10SoftGateAVX2},
-		{layer11IdentityAVX2, layer11ClampAVX2, layer11HardGateAVX2, layer11SoftGateAVX2},
-		{layer12IdentityAVX2, layer12ClampAVX2, layer12HardGateAVX2, layer12SoftGateAVX2},
+		{layer10IdentityAVX2, layer10ClampAVX2, layer10HardGateAVX2, layer10SoftGateAVX2, layer10NormalGateAVX2},
+		{layer11IdentityAVX2, layer11ClampAVX2, layer11HardGateAVX2, layer11SoftGateAVX2, layer11NormalGateAVX2},
+		{layer12IdentityAVX2, layer12ClampAVX2, layer12HardGateAVX2, layer12SoftGateAVX2, layer12NormalGateAVX2},
 	},
 }
 

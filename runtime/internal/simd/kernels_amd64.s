@@ -24508,6 +24508,170 @@ next:
 	VZEROUPPER
 	RET
 
+// func layer00NormalGateAVX2(operands *byte, limits *byte, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·layer00NormalGateAVX2(SB), NOSPLIT, $0-32
+	MOVQ         operands+0(FP), AX
+	MOVQ         limits+8(FP), CX
+	MOVQ         rows+16(FP), DX
+	MOVQ         cols+24(FP), BX
+	MOVQ         (AX), SI
+	MOVQ         24(AX), DI
+	MOVQ         BX, R9
+	ANDQ         $0x07, R9
+	SUBQ         R9, BX
+	LEAQ         -8(BX), R8
+	VMOVQ        R9, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constant0<>+0(SB), Y0, Y0
+
+row:
+	XORQ R8, R8
+
+single:
+	CMPQ         R8, BX
+	JGE          tail
+	VMOVUPS      (DI)(R8*4), Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (SI)(R8*4)
+	ADDQ         $0x08, R8
+	JMP          single
+
+tail:
+	TESTQ        R9, R9
+	JE           next
+	VMASKMOVPS   (DI)(R8*4), Y0, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (SI)(R8*4)
+
+next:
+	MOVQ 8(AX), R8
+	LEAQ (SI)(R8*4), SI
+	MOVQ 32(AX), R8
+	LEAQ (DI)(R8*4), DI
+	DECQ DX
+	JNE  row
+	VZEROUPPER
+	RET
+
 // func layer01IdentityAVX2(operands *byte, limits *byte, rows int, cols int)
 // Requires: AVX, AVX2
 TEXT ·layer01IdentityAVX2(SB), NOSPLIT, $0-32
@@ -24854,6 +25018,177 @@ next:
 	MOVQ 56(AX), R8
 	LEAQ (DI)(R8*4), DI
 	DECQ CX
+	JNE  row
+	VZEROUPPER
+	RET
+
+// func layer01NormalGateAVX2(operands *byte, limits *byte, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·layer01NormalGateAVX2(SB), NOSPLIT, $0-32
+	MOVQ         operands+0(FP), AX
+	MOVQ         limits+8(FP), CX
+	MOVQ         rows+16(FP), DX
+	MOVQ         cols+24(FP), BX
+	MOVQ         (AX), SI
+	MOVQ         24(AX), DI
+	MOVQ         48(AX), R8
+	MOVQ         BX, R10
+	ANDQ         $0x07, R10
+	SUBQ         R10, BX
+	LEAQ         -8(BX), R9
+	VMOVQ        R10, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constant0<>+0(SB), Y0, Y0
+
+row:
+	XORQ R9, R9
+
+single:
+	CMPQ         R9, BX
+	JGE          tail
+	VMOVUPS      (DI)(R9*4), Y1
+	VMOVUPS      (R8)(R9*4), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (SI)(R9*4)
+	ADDQ         $0x08, R9
+	JMP          single
+
+tail:
+	TESTQ        R10, R10
+	JE           next
+	VMASKMOVPS   (DI)(R9*4), Y0, Y1
+	VMASKMOVPS   (R8)(R9*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (SI)(R9*4)
+
+next:
+	MOVQ 8(AX), R9
+	LEAQ (SI)(R9*4), SI
+	MOVQ 32(AX), R9
+	LEAQ (DI)(R9*4), DI
+	MOVQ 56(AX), R9
+	LEAQ (R8)(R9*4), R8
+	DECQ DX
 	JNE  row
 	VZEROUPPER
 	RET
@@ -25248,6 +25583,184 @@ next:
 	VZEROUPPER
 	RET
 
+// func layer02NormalGateAVX2(operands *byte, limits *byte, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·layer02NormalGateAVX2(SB), NOSPLIT, $0-32
+	MOVQ         operands+0(FP), AX
+	MOVQ         limits+8(FP), CX
+	MOVQ         rows+16(FP), DX
+	MOVQ         cols+24(FP), BX
+	MOVQ         (AX), SI
+	MOVQ         24(AX), DI
+	MOVQ         48(AX), R8
+	MOVQ         72(AX), R9
+	MOVQ         BX, R11
+	ANDQ         $0x07, R11
+	SUBQ         R11, BX
+	LEAQ         -8(BX), R10
+	VMOVQ        R11, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constant0<>+0(SB), Y0, Y0
+
+row:
+	XORQ R10, R10
+
+single:
+	CMPQ         R10, BX
+	JGE          tail
+	VMOVUPS      (DI)(R10*4), Y1
+	VMOVUPS      (R8)(R10*4), Y2
+	VADDPS       Y2, Y1, Y1
+	VMOVUPS      (R9)(R10*4), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (SI)(R10*4)
+	ADDQ         $0x08, R10
+	JMP          single
+
+tail:
+	TESTQ        R11, R11
+	JE           next
+	VMASKMOVPS   (DI)(R10*4), Y0, Y1
+	VMASKMOVPS   (R8)(R10*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VMASKMOVPS   (R9)(R10*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (SI)(R10*4)
+
+next:
+	MOVQ 8(AX), R10
+	LEAQ (SI)(R10*4), SI
+	MOVQ 32(AX), R10
+	LEAQ (DI)(R10*4), DI
+	MOVQ 56(AX), R10
+	LEAQ (R8)(R10*4), R8
+	MOVQ 80(AX), R10
+	LEAQ (R9)(R10*4), R9
+	DECQ DX
+	JNE  row
+	VZEROUPPER
+	RET
+
 // func layer10IdentityAVX2(operands *byte, limits *byte, rows int, cols int)
 // Requires: AVX, AVX2
 TEXT ·layer10IdentityAVX2(SB), NOSPLIT, $0-32
@@ -25594,6 +26107,177 @@ next:
 	MOVQ 56(AX), R8
 	LEAQ (DI)(R8*4), DI
 	DECQ CX
+	JNE  row
+	VZEROUPPER
+	RET
+
+// func layer10NormalGateAVX2(operands *byte, limits *byte, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·layer10NormalGateAVX2(SB), NOSPLIT, $0-32
+	MOVQ         operands+0(FP), AX
+	MOVQ         limits+8(FP), CX
+	MOVQ         rows+16(FP), DX
+	MOVQ         cols+24(FP), BX
+	MOVQ         (AX), SI
+	MOVQ         24(AX), DI
+	MOVQ         48(AX), R8
+	MOVQ         BX, R10
+	ANDQ         $0x07, R10
+	SUBQ         R10, BX
+	LEAQ         -8(BX), R9
+	VMOVQ        R10, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constant0<>+0(SB), Y0, Y0
+
+row:
+	XORQ R9, R9
+
+single:
+	CMPQ         R9, BX
+	JGE          tail
+	VMOVUPS      (DI)(R9*4), Y1
+	VMOVUPS      (R8)(R9*4), Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (SI)(R9*4)
+	ADDQ         $0x08, R9
+	JMP          single
+
+tail:
+	TESTQ        R10, R10
+	JE           next
+	VMASKMOVPS   (DI)(R9*4), Y0, Y1
+	VMASKMOVPS   (R8)(R9*4), Y0, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (SI)(R9*4)
+
+next:
+	MOVQ 8(AX), R9
+	LEAQ (SI)(R9*4), SI
+	MOVQ 32(AX), R9
+	LEAQ (DI)(R9*4), DI
+	MOVQ 56(AX), R9
+	LEAQ (R8)(R9*4), R8
+	DECQ DX
 	JNE  row
 	VZEROUPPER
 	RET
@@ -25984,6 +26668,184 @@ next:
 	MOVQ 80(AX), R9
 	LEAQ (R8)(R9*4), R8
 	DECQ CX
+	JNE  row
+	VZEROUPPER
+	RET
+
+// func layer11NormalGateAVX2(operands *byte, limits *byte, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·layer11NormalGateAVX2(SB), NOSPLIT, $0-32
+	MOVQ         operands+0(FP), AX
+	MOVQ         limits+8(FP), CX
+	MOVQ         rows+16(FP), DX
+	MOVQ         cols+24(FP), BX
+	MOVQ         (AX), SI
+	MOVQ         24(AX), DI
+	MOVQ         48(AX), R8
+	MOVQ         72(AX), R9
+	MOVQ         BX, R11
+	ANDQ         $0x07, R11
+	SUBQ         R11, BX
+	LEAQ         -8(BX), R10
+	VMOVQ        R11, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constant0<>+0(SB), Y0, Y0
+
+row:
+	XORQ R10, R10
+
+single:
+	CMPQ         R10, BX
+	JGE          tail
+	VMOVUPS      (DI)(R10*4), Y1
+	VMOVUPS      (R8)(R10*4), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      (R9)(R10*4), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (SI)(R10*4)
+	ADDQ         $0x08, R10
+	JMP          single
+
+tail:
+	TESTQ        R11, R11
+	JE           next
+	VMASKMOVPS   (DI)(R10*4), Y0, Y1
+	VMASKMOVPS   (R8)(R10*4), Y0, Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   (R9)(R10*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (SI)(R10*4)
+
+next:
+	MOVQ 8(AX), R10
+	LEAQ (SI)(R10*4), SI
+	MOVQ 32(AX), R10
+	LEAQ (DI)(R10*4), DI
+	MOVQ 56(AX), R10
+	LEAQ (R8)(R10*4), R8
+	MOVQ 80(AX), R10
+	LEAQ (R9)(R10*4), R9
+	DECQ DX
 	JNE  row
 	VZEROUPPER
 	RET
@@ -26414,6 +27276,191 @@ next:
 	MOVQ 104(AX), R10
 	LEAQ (R9)(R10*4), R9
 	DECQ CX
+	JNE  row
+	VZEROUPPER
+	RET
+
+// func layer12NormalGateAVX2(operands *byte, limits *byte, rows int, cols int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·layer12NormalGateAVX2(SB), NOSPLIT, $0-32
+	MOVQ         operands+0(FP), AX
+	MOVQ         limits+8(FP), CX
+	MOVQ         rows+16(FP), DX
+	MOVQ         cols+24(FP), BX
+	MOVQ         (AX), SI
+	MOVQ         24(AX), DI
+	MOVQ         48(AX), R8
+	MOVQ         72(AX), R9
+	MOVQ         96(AX), R10
+	MOVQ         BX, R12
+	ANDQ         $0x07, R12
+	SUBQ         R12, BX
+	LEAQ         -8(BX), R11
+	VMOVQ        R12, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constant0<>+0(SB), Y0, Y0
+
+row:
+	XORQ R11, R11
+
+single:
+	CMPQ         R11, BX
+	JGE          tail
+	VMOVUPS      (DI)(R11*4), Y1
+	VMOVUPS      (R8)(R11*4), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      (R9)(R11*4), Y2
+	VADDPS       Y2, Y1, Y1
+	VMOVUPS      (R10)(R11*4), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (SI)(R11*4)
+	ADDQ         $0x08, R11
+	JMP          single
+
+tail:
+	TESTQ        R12, R12
+	JE           next
+	VMASKMOVPS   (DI)(R11*4), Y0, Y1
+	VMASKMOVPS   (R8)(R11*4), Y0, Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   (R9)(R11*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VMASKMOVPS   (R10)(R11*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 12(CX), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS 20(CX), Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      constant1<>+0(SB), Y3
+	VANDNPS      Y2, Y3, Y3
+	VMOVUPS      constant25<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constant26<>+0(SB), Y5
+	VFMADD213PS  constant27<>+0(SB), Y4, Y5
+	VFMADD213PS  constant28<>+0(SB), Y4, Y5
+	VFMADD213PS  constant29<>+0(SB), Y4, Y5
+	VFMADD213PS  constant30<>+0(SB), Y4, Y5
+	VFMADD213PS  constant31<>+0(SB), Y4, Y5
+	VFMADD213PS  constant32<>+0(SB), Y4, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD213PS  Y3, Y3, Y4
+	VSUBPS       constant33<>+0(SB), Y3, Y5
+	VMOVUPS      constant34<>+0(SB), Y6
+	VFMADD213PS  constant35<>+0(SB), Y5, Y6
+	VFMADD213PS  constant36<>+0(SB), Y5, Y6
+	VFMADD213PS  constant37<>+0(SB), Y5, Y6
+	VFMADD213PS  constant38<>+0(SB), Y5, Y6
+	VFMADD213PS  constant39<>+0(SB), Y5, Y6
+	VFMADD213PS  constant40<>+0(SB), Y5, Y6
+	VFMADD213PS  constant41<>+0(SB), Y5, Y6
+	VFMADD213PS  constant42<>+0(SB), Y5, Y6
+	VFNMADD231PS Y3, Y3, Y6
+	VMULPS       constant5<>+0(SB), Y6, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y7
+	VMOVAPS      Y6, Y6
+	VFNMADD231PS constant6<>+0(SB), Y7, Y6
+	VFNMADD231PS constant7<>+0(SB), Y7, Y6
+	VMOVUPS      constant8<>+0(SB), Y7
+	VFMADD213PS  constant9<>+0(SB), Y6, Y7
+	VFMADD213PS  constant10<>+0(SB), Y6, Y7
+	VFMADD213PS  constant11<>+0(SB), Y6, Y7
+	VFMADD213PS  constant12<>+0(SB), Y6, Y7
+	VMULPS       Y6, Y6, Y8
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       constant2<>+0(SB), Y5, Y5
+	VMOVUPS      constant2<>+0(SB), Y6
+	VMOVAPS      Y7, Y7
+	VFMADD213PS  Y5, Y5, Y7
+	VSUBPS       Y7, Y6, Y5
+	VCMPPS       $0x11, constant2<>+0(SB), Y3, Y3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VANDPS       constant1<>+0(SB), Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS 24(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS 24(CX), Y3
+	VADDPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS 28(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (SI)(R11*4)
+
+next:
+	MOVQ 8(AX), R11
+	LEAQ (SI)(R11*4), SI
+	MOVQ 32(AX), R11
+	LEAQ (DI)(R11*4), DI
+	MOVQ 56(AX), R11
+	LEAQ (R8)(R11*4), R8
+	MOVQ 80(AX), R11
+	LEAQ (R9)(R11*4), R9
+	MOVQ 104(AX), R11
+	LEAQ (R10)(R11*4), R10
+	DECQ DX
 	JNE  row
 	VZEROUPPER
 	RET

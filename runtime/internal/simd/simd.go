@@ -62,7 +62,7 @@ type Set struct {
 	Whole              *Whole
 	packed             [5][2]packedKernels // by Codes, and by whether the scales are wide
 	strips             map[StripShape]stripKernel
-	layers             [2][3][4]Layer
+	layers             [2][3][5]Layer
 	point              func(dst *uintptr, x, fill unsafe.Pointer, starts *int, patterns *int32, offsets *int, taps, rows int)
 	copyRows, fillRows func(dst unsafe.Pointer, dstBytes int, src unsafe.Pointer, srcBytes, rows, bytes int)
 	transpose          func(dst unsafe.Pointer, dstBytes int, src unsafe.Pointer, srcBytes, squares int)

@@ -73,7 +73,7 @@ type Ending struct {
 
 // CanEnd reports whether an Ending can do that for a kind.
 func CanEnd(kind WindowKind, addends int, activation Activation) bool {
-	return kind != Largest && activation != SoftGate || addends == 0 && activation == Identity
+	return kind != Largest && activation < SoftGate || addends == 0 && activation == Identity
 }
 
 // IsExact reports whether Slide is sure to cover that many rows with no spare ones, as an Ending needs.

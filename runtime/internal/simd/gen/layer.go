@@ -9,12 +9,12 @@ import (
 )
 
 func layers() {
-	tables.WriteString("\nvar layersAVX2 = [2][3][4]Layer{\n")
+	tables.WriteString("\nvar layersAVX2 = [2][3][5]Layer{\n")
 	for scales := range 2 {
 		tables.WriteString("{\n")
 		for addends := range 3 {
 			tables.WriteString("{")
-			for _, activation := range []string{"Identity", "Clamp", "HardGate", "SoftGate"} {
+			for _, activation := range []string{"Identity", "Clamp", "HardGate", "SoftGate", "NormalGate"} {
 				name := fmt.Sprintf("layer%d%d%sAVX2", scales, addends, activation)
 				tables.WriteString(name + ",")
 				layer(name, scales, addends, activation)
@@ -36,10 +36,14 @@ func layer(name string, scales, addends int, activation string) {
 		data[i] = GP64()
 		MOVQ(Mem{Base: operands, Disp: i * matrixBytes}, data[i])
 	}
+	limit := func(i int) vector {
+		v := YMM()
+		VBROADCASTSS(Mem{Base: limits, Disp: 4 * i}, v)
+		return v
+	}
 	var constants [5]vector
 	for i := range constants[:map[string]int{"Clamp": 3, "HardGate": 5}[activation]] {
-		constants[i] = YMM()
-		VBROADCASTSS(Mem{Base: limits, Disp: 4 * i}, constants[i])
+		constants[i] = limit(i)
 	}
 	low, zero, high, slope, shift := constants[0], constants[1], constants[2], constants[3], constants[4]
 	// A maximum and a minimum give their second operand for NaN and for equal zeros.
@@ -62,6 +66,9 @@ func layer(name string, scales, addends int, activation string) {
 			return op(VMULPS, x, clamp(op(VADDPS, op(VMULPS, x, slope), shift)))
 		case "SoftGate":
 			return op(VMULPS, x, sigmoid(x))
+		case "NormalGate": // erf needs the registers, so the constants are read late
+			gate := erf(op(VDIVPS, op(VMULPS, x, limit(3)), limit(5)))
+			return op(VMULPS, op(VMULPS, x, op(VADDPS, op(VMULPS, gate, limit(6)), limit(6))), limit(7))
 		}
 		return x
 	}
@@ -80,7 +87,7 @@ func layer(name string, scales, addends int, activation string) {
 
 	Label("row")
 	XORQ(col, col)
-	if activation != "SoftGate" {
+	if activation != "SoftGate" && activation != "NormalGate" {
 		jump(JMP, "check")
 		Label("pair")
 		vectors(2)
