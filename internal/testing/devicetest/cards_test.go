@@ -13,6 +13,7 @@ import (
 
 	codegen "github.com/nnc-compiler/nnc/codegen/cuda"
 	"github.com/nnc-compiler/nnc/internal/kernel"
+	"github.com/nnc-compiler/nnc/internal/kernel/thin"
 	"github.com/nnc-compiler/nnc/internal/target"
 	"github.com/nnc-compiler/nnc/internal/testing/testenv"
 	"github.com/nnc-compiler/nnc/ir"
@@ -81,7 +82,12 @@ func everyKindOfKernel(t *testing.T) *ir.Graph {
 }
 
 func assemble(t *testing.T, arch int, precisions ...kernel.Precision) {
-	graphs := map[string]*ir.Graph{"sample": everyKindOfKernel(t)}
+	random := trial{}.random()
+	graphs := map[string]*ir.Graph{
+		"sample":   everyKindOfKernel(t),
+		"one row":  thinCase{rows: 1, cols: 32, depth: 256, codes: thin.Nibbles}.graph(t, random),
+		"few rows": thinCase{rows: 16, cols: 32, depth: 2048, codes: thin.BF16}.graph(t, random),
+	}
 	if *assembleFlag != "" {
 		paths, err := filepath.Glob(*assembleFlag)
 		check(t, err)
