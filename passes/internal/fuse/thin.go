@@ -89,7 +89,11 @@ func (j *joiner) join(at int) int {
 	if merged.Phase = u.Phase; j.isRead(last) {
 		place = last
 	}
-	if slices.ContainsFunc(merged.Reads, func(b *kernel.Buffer) bool { return j.writer[b] > place }) {
+	comesTooLate := func(b *kernel.Buffer) bool { // as the product's own results do, for a sum of them
+		writer, written := j.writer[b]
+		return written && writer >= place
+	}
+	if slices.ContainsFunc(merged.Reads, comesTooLate) {
 		return at
 	}
 	for _, old := range append(taken, at) {
