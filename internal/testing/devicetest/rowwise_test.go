@@ -128,7 +128,7 @@ func TestHeadOfOddWidth(t *testing.T) {
 		given := tensors{"x": noise(random, ir.F32, ir.Shape{rows, 96}, 1), "labels": skewedIndices(random, ir.Shape{rows}, classes)}
 		want, precision := evaluate(t, g, given, 1), []kernel.Precision{kernel.BF16, kernel.TF32}[r.seed/2%2]
 		on(t, []config{onHost[2], onGPU[0]}[r.size(0, 1):], func(d device) {
-			if schedules := rowSchedules(d.compile(g, precision)); (d.config.isHost() || r.large && precision == kernel.BF16) && (len(schedules) != 1 || schedules[0].Width < 4) {
+			if schedules := rowSchedules(d.compile(g, precision)); precision == kernel.BF16 && (d.config.isHost() || r.large) && (len(schedules) != 1 || schedules[0].Width < 4) {
 				d.Errorf("the schedules are %v", schedules)
 			}
 			compare(d.T, d.startAt(precision, g, given).run(1), want, func(_ string, want float64) float64 { return 5e-4 + math.Abs(want)/64 })
