@@ -15,10 +15,12 @@ const leastDelayedBytes, mostPeaks = 8 << 20, 4
 //
 //	h = f(x); t = transpose(h); ...; dx = g(dy, h); dw = dy·t      t is made beside dx, not after h
 func (c *Compilation) delayPastPeaks() {
-	for range mostPeaks {
+	maps := slices.DeleteFunc(slices.Clone(c.Units), func(u *Unit) bool { return !u.mayBeDelayed() })
+	for round := 0; round < mostPeaks && len(maps) > 0; round++ {
 		lives, moved := c.lifetimes(), false
 		peak := fullestLevel(lives)
-		for _, u := range c.Units {
+		slices.SortFunc(maps, byLevel)
+		for _, u := range maps {
 			if latest := u.latestFree(lives); u.level <= peak && peak < latest {
 				u.level, moved = latest, true
 			}
@@ -49,18 +51,17 @@ func fullestLevel(lives map[*kernel.Buffer]*lifetime) (peak int) {
 	return peak
 }
 
-// latestFree returns the last level at which a large map could run without keeping anything for longer. For other units it is their own.
+// mayBeDelayed reports whether u is a map into large scratch buffers.
+func (u *Unit) mayBeDelayed() bool {
+	s, isKept := u.SoleStage(), func(b *kernel.Buffer) bool { return b.Storage != kernel.Arena }
+	return s != nil && s.Skeleton == kernel.Map && len(u.After) > 0 && totalBytes(u.Writes) >= leastDelayedBytes && !slices.ContainsFunc(u.Writes, isKept)
+}
+
+// latestFree returns the last level at which u could run without keeping anything for longer.
 func (u *Unit) latestFree(lives map[*kernel.Buffer]*lifetime) int {
-	isKept := func(b *kernel.Buffer) bool { return b.Storage != kernel.Arena }
-	if s := u.SoleStage(); s == nil || s.Skeleton != kernel.Map || len(u.After) == 0 || totalBytes(u.Writes) < leastDelayedBytes || slices.ContainsFunc(u.Writes, isKept) {
-		return u.level
-	}
-	latest := math.MaxInt
-	for next := range u.After {
-		latest = min(latest, next.level-1)
-	}
+	latest := u.latest()
 	for _, b := range u.Reads {
-		if !isKept(b) {
+		if b.Storage == kernel.Arena {
 			latest = min(latest, lives[b].last)
 		}
 	}

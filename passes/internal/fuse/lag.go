@@ -21,9 +21,7 @@ func (c *Compilation) letLag(groups [][]*Unit, later [][]*Unit) [][]*Unit {
 	lagOf := func(group []*Unit) int {
 		lag := room
 		for _, u := range group {
-			for next := range u.After {
-				lag = min(lag, next.level-u.level-1)
-			}
+			lag = min(lag, u.latest()-u.level)
 		}
 		return lag
 	}
@@ -32,8 +30,9 @@ func (c *Compilation) letLag(groups [][]*Unit, later [][]*Unit) [][]*Unit {
 		return groups
 	}
 	for _, group := range groups {
+		lag := lagOf(group)
 		for _, u := range group {
-			u.lag = lagOf(group)
+			u.lag = lag
 		}
 	}
 	slices.SortStableFunc(groups, func(a, b []*Unit) int { return cmp.Compare(min(a[0].lag, 1), min(b[0].lag, 1)) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -95,6 +96,15 @@ func (u *Unit) earliest(except *Unit) int {
 		if p != except {
 			level = max(level, p.level+1)
 		}
+	}
+	return level
+}
+
+// latest returns the last level at which no other unit needs u yet, or MaxInt if none does.
+func (u *Unit) latest() int {
+	level := math.MaxInt
+	for next := range u.After {
+		level = min(level, next.level-1)
 	}
 	return level
 }

@@ -18,10 +18,7 @@ func (s *storageChoice) storeForCPU(use []usage) {
 		case n.Op == ir.OpDot:
 			follows[n.ID] = len(n.Shape) > 3
 		case n.Op == ir.OpWindow:
-			x := n.Args[0]
-			for x.Op.IsView() && x.Op != ir.OpConcat {
-				x = x.Args[0]
-			}
+			x := beneathViews(n.Args[0])
 			s.stored[x.ID] = s.stored[x.ID] || isComputed(x) && n.Shape.Len() > n.Args[0].Shape.Len()
 		case n.Op == ir.OpReshape:
 			follows[n.ID] = follows[n.Args[0].ID]

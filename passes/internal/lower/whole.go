@@ -3,6 +3,7 @@ package lower
 import (
 	"github.com/nnc-compiler/nnc/internal/kernel"
 	"github.com/nnc-compiler/nnc/ir"
+	"github.com/nnc-compiler/nnc/passes/internal/pass"
 )
 
 // claimWhole finds the F32 products of differences of bytes, as a quantised model has them, which a CPU
@@ -18,7 +19,7 @@ func (s *scope) claimWhole() {
 		}
 		input, isWhole := overBytes(n.Args[0], true)
 		widening, isWeight := overBytes(n.Args[1], true)
-		if s.whole[n] = isWhole && isWeight && !isWindow(n.Args[0]) && !isWindow(n.Args[1]); s.whole[n] {
+		if s.whole[n] = isWhole && isWeight && !pass.IsWindowed(n.Args[0]) && !pass.IsWindowed(n.Args[1]); s.whole[n] {
 			for _, step := range append(input, widening...) {
 				if s.stored[step.ID] = false; step.Op == ir.OpCast && isComputed(beneathReshapes(step.Args[0])) {
 					s.stored[beneathReshapes(step.Args[0]).ID] = true
@@ -27,8 +28,6 @@ func (s *scope) claimWhole() {
 		}
 	}
 }
-
-func isWindow(n *ir.Node) bool { return n.Op == ir.OpWindow || n.Op.IsView() && isWindow(n.Args[0]) }
 
 // overBytes reports whether n is bytes as floats, or one such less another, and lists the nodes above the bytes.
 func overBytes(n *ir.Node, maySubtract bool) (nodes []*ir.Node, ok bool) {

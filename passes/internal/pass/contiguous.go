@@ -34,7 +34,12 @@ func addressOf(dot *ir.Node, side int) (*ir.Node, index.Expr) {
 func RunsAlong(dot *ir.Node, side, label int) bool {
 	_, address := addressOf(dot, side)
 	at := func(step int) int {
-		return address.Eval(func(name string) int { return map[string]int{strconv.Itoa(label): step}[name] })
+		return address.Eval(func(name string) int {
+			if name == strconv.Itoa(label) {
+				return step
+			}
+			return 0
+		})
 	}
 	return dot.DotExtents()[label] >= 4 && at(1)-at(0) == 1 && at(3)-at(0) == 3
 }
