@@ -171,7 +171,11 @@ func (p *Product) depthBox() Box {
 // lineBox returns the places of so many lines of one side, or nil.
 func (p *Product) lineBox(side, lines int) Box {
 	if !p.Operands[side].AlongDepth {
-		return p.bestBox(p.Lines[side], lines, p.rowLength(), func(Box) bool { return true })
+		unit := p.rowLength()
+		if side == 1 && len(p.Lines[1]) == 1 && lines > unit { // half of the last box may go unread
+			unit /= 2
+		}
+		return p.bestBox(p.Lines[side], lines, unit, func(Box) bool { return true })
 	}
 	unit := [2]int{1, 8}[side] // a thread stores up to eight columns
 	return p.bestBox(p.Lines[side], lines, unit, func(box Box) bool {

@@ -34,7 +34,7 @@ func (s *Schedule) predict(t kernel.Target) float64 {
 	if s.operandBytes(0) < s.operandBytes(1) {
 		rowWeight = 0.98
 	}
-	fetched := kernel.MapRowBytes * (rowWeight*rows/float64(s.Cluster[1]) + cols/float64(s.Cluster[0])) * float64(s.Slices()) / 4
+	fetched := kernel.MapRowBytes * (rowWeight*rows/float64(s.Cluster[1]) + float64(s.copiedCols())/float64(s.Cluster[0])) * float64(s.Slices()) / 4
 	step := softMax(multiply, max(fetched*busy/chipCacheBytes, float64(s.StepBytes())/portBytes), copyCycles/float64(s.Stages-1))
 	products := step * float64(ceilDiv(s.Steps(), s.Parts))
 

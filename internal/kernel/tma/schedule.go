@@ -99,7 +99,15 @@ func (s *Schedule) Slices() int {
 }
 
 // StageBytes returns the size of one stage of the ring.
-func (s *Schedule) StageBytes() int { return (s.Tile[0] + s.Tile[1]) * kernel.MapRowBytes }
+func (s *Schedule) StageBytes() int { return (s.Tile[0] + s.copiedCols()) * kernel.MapRowBytes }
+
+// copiedCols returns the columns in a stage. Boxes that run along them are copied whole.
+func (s *Schedule) copiedCols() int {
+	if s.Operands[1].AlongDepth {
+		return s.Tile[1]
+	}
+	return ceilDiv(s.Tile[1], s.rowLength()) * s.rowLength()
+}
 
 // StepBytes returns what arrives in a stage.
 func (s *Schedule) StepBytes() (bytes int) {

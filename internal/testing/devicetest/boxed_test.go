@@ -4,6 +4,7 @@ import (
 	"hash/crc32"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nnc-compiler/nnc/internal/kernel"
@@ -63,6 +64,29 @@ func TestBoxedProducts(t *testing.T) {
 			return e.Apply(ir.OpRelu, e.Add(y, e.operand("skip", rows, cols)))
 		})
 	})
+}
+
+// Boxes along the columns hold 64 of them, so the last box of such a tile is half unread.
+func TestBoxedTilesThatEndWithinABox(t *testing.T) {
+	for _, tile := range []string{"x96,", "x160,"} {
+		t.Run(tile, func(t *testing.T) {
+			e := exactTrial{Builder: ir.NewBuilder().Named("test"), Rand: trial{}.random(), dtype: ir.BF16, given: tensors{}}
+			e.Output("y", nn.MatMul(e.Builder, e.Input("x", e.dtype, 136, 200), e.Input("w", e.dtype, 200, 328)))
+			e.values("x", ir.Shape{136, 200})
+			e.values("w", ir.Shape{200, 328})
+			g, err := e.Finish()
+			check(t, err)
+			on(t, []config{{name: "host-90-boxed", open: func() (runtime.Device, error) {
+				return hostcuda.OpenTuned(smallHopper, func(_ string, candidates []string) int {
+					i := slices.IndexFunc(candidates, func(c string) bool { return strings.Contains(c, tile) && strings.Contains(c, "cluster 2x1") })
+					if i < 0 {
+						t.Errorf("the candidates are %q", candidates)
+					}
+					return i
+				})
+			}}}, func(d device) { compare(d.T, d.start(g, e.given).run(1), evaluate(t, g, e.given, 1), exactly) })
+		})
+	}
 }
 
 // Few results and a long sum.
