@@ -16,7 +16,7 @@ from run import describe_machine
 from torch_peer import captured, subject_of
 
 PRECISIONS = ("tf32", "bf16")
-REPEATS = 8  # in one CUDA graph, as nnc repeats a kernel to time it
+REPEATS = 32  # in one CUDA graph, as nnc bench has the steps of a small model
 
 
 @dataclass(frozen=True)
@@ -51,25 +51,23 @@ PRODUCTS = [
 ]
 
 
-def model(precision: str) -> dict[str, Any]:
+def model(product: Product, precision: str) -> dict[str, Any]:
     inputs, nodes = [], []
-    for i, product in enumerate(PRODUCTS):
-        operands = []
-        for name, shape, letter in zip((f"a{i}", f"b{i}"), product.shapes(), product.layout, strict=True):
-            inputs.append({"name": name, "shape": shape, "dtype": "bf16" if precision == "bf16" else "f32"})
-            operands.append(name + letter)
-            nodes.append({"name": name + letter, "op": "permute", "inputs": [name], "axes": [0, 1] if letter == "N" else [1, 0]})
-        nodes.append({"name": f"y{i}", "op": "matmul", "inputs": operands})
-    return {"nnc": 1, "inputs": inputs, "nodes": nodes, "outputs": [f"y{i}" for i in range(len(PRODUCTS))]}
+    for name, shape, letter in zip("ab", product.shapes(), product.layout, strict=True):
+        inputs.append({"name": name, "shape": shape, "dtype": "bf16" if precision == "bf16" else "f32"})
+        nodes.append({"name": name + letter, "op": "permute", "inputs": [name], "axes": [0, 1] if letter == "N" else [1, 0]})
+    nodes.append({"name": "y", "op": "matmul", "inputs": [node["name"] for node in nodes]})
+    return {"nnc": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]}
 
 
 def time_nnc(nnc: Path, device: str, precision: str) -> list[float]:
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch) / "products.json"
-        path.write_text(json.dumps(model(precision)))
-        flags = ["--device", device, "--precision", precision, "--no-fuse", "--kernels", "--calls", "1", "--json"]
-        kernels = json.loads(subprocess.check_output([nnc.resolve(), "bench", path, *flags]))["kernels"]
-    return [sum(k["us"] for k in kernels if f"y{i}" in k["nodes"]) for i in range(len(PRODUCTS))]
+        paths = [Path(scratch) / f"product{i}.json" for i in range(len(PRODUCTS))]
+        for path, product in zip(paths, PRODUCTS, strict=True):
+            path.write_text(json.dumps(model(product, precision)))
+        flags = ["--device", device, "--precision", precision, "--calls", "1", "--json"]
+        rows = subprocess.check_output([nnc.resolve(), "bench", *paths, *flags]).splitlines()
+    return [json.loads(row)["us"] for row in rows]
 
 
 def time_torch(product: Product, device: str, precision: str) -> float:
@@ -82,8 +80,7 @@ def time_torch(product: Product, device: str, precision: str) -> float:
         for _ in range(REPEATS):
             torch.mm(a, b, out=y)
 
-    subject = subject_of(captured(repeated) if device == "cuda" else repeated, device)
-    return sorted(subject.seconds(5) for _ in range(5))[2] / REPEATS * 1e6
+    return subject_of(captured(repeated) if device == "cuda" else repeated, device).microseconds() / REPEATS
 
 
 def main() -> None:
