@@ -33,10 +33,10 @@ func shapes(p Problem, target kernel.Target) []Tiling {
 	})
 }
 
-// mostUnrolled bounds the instructions for one k-tile, and so the time that NVRTC takes.
-const mostUnrolled = 1700
-
-func (t Tiling) unrolled(p Problem) (instructions int) {
+// spills reports whether a k-tile has so many instructions that NVRTC takes long and runs out of registers.
+func (t Tiling) spills(p Problem) bool {
+	const mostUnrolled = 1700
+	instructions := 0
 	if !t.Tensor {
 		instructions = t.Each[0] * t.Each[1] * t.Depth / t.Slices()
 	}
@@ -45,7 +45,7 @@ func (t Tiling) unrolled(p Problem) (instructions int) {
 			instructions += 2 * t.threadMap(p, side).Rounds() * (a.Cost + 6) // the first k-tile has code of its own
 		}
 	}
-	return instructions
+	return instructions > mostUnrolled
 }
 
 // deepened lists the forms of a shape that fit the device, with k-tiles of about the given depths.
@@ -57,7 +57,7 @@ func (t Tiling) deepened(p Problem, target kernel.Target, depths ...int) []Tilin
 	var forms []Tiling
 	for _, depth := range depths {
 		t.Depth = min(roundUp(min(depth, p.Depth), least), 8*least)
-		for t.Depth > least && t.unrolled(p) > mostUnrolled {
+		for t.Depth > least && t.spills(p) {
 			t.Depth = roundUp(t.Depth/2, least)
 		}
 		for blocks := 3; blocks > 0; blocks-- {
@@ -103,6 +103,9 @@ func (s *planner) candidates(p Problem) []Tiling {
 	}
 	for _, t := range fastest(rough, 64, p, target) {
 		refined = append(refined, fastest(t.deepened(p, target, 8, 16, 32, 64, 96, 128, 192, 256), 2, p, target)...)
+	}
+	if slices.ContainsFunc(refined, func(t Tiling) bool { return !t.spills(p) }) {
+		refined = slices.DeleteFunc(refined, func(t Tiling) bool { return t.spills(p) })
 	}
 	s.options[p] = fastest(refined, 32, p, target)
 	return s.options[p]
