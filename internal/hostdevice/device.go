@@ -37,13 +37,19 @@ type Watcher interface {
 // Loader prepares a plan for an engine.
 type Loader func(*kernel.Plan) (Program, error)
 
+// Device is a runtime.Device that can also load a plan in a way other than its own.
+type Device interface {
+	runtime.Device
+	LoadWith(*kernel.Plan, Loader) (runtime.Program, error)
+}
+
 // New returns a device that runs the programs of load.
 func New(name string, target kernel.Target, load Loader) runtime.Device {
 	return NewCopying(name, target, load, func(dst, src []byte) { copy(dst, src) })
 }
 
 // NewCopying is New for an engine that has its own way to do the built-in copy.
-func NewCopying(name string, target kernel.Target, load Loader, copy func(dst, src []byte)) runtime.Device {
+func NewCopying(name string, target kernel.Target, load Loader, copy func(dst, src []byte)) Device {
 	return &device{name: name, target: target, load: load, copy: copy, programs: map[*program]bool{}}
 }
 
@@ -75,11 +81,13 @@ func (d *device) Alloc(bytes int) (runtime.Memory, error) {
 	return m, nil
 }
 
-func (d *device) Load(plan *kernel.Plan) (runtime.Program, error) {
+func (d *device) Load(plan *kernel.Plan) (runtime.Program, error) { return d.LoadWith(plan, d.load) }
+
+func (d *device) LoadWith(plan *kernel.Plan, load Loader) (runtime.Program, error) {
 	if d.closed {
 		return nil, errClosed
 	}
-	loaded, err := d.load(plan)
+	loaded, err := load(plan)
 	if err != nil {
 		return nil, err
 	}

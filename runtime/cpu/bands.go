@@ -14,7 +14,6 @@ type banded struct {
 	*kernel.Bands
 	full, rest []*stage // the second is for a shorter band at the end of the last axis
 	buffers    []bandBuffer
-	shared     *unsafe.Pointer
 	bytes      int // of the shared scratch, for each worker
 }
 
@@ -28,18 +27,18 @@ type bandBuffer struct {
 }
 
 func (c *compiler) compileBands(task *kernel.Task) *stage {
-	b, work := &banded{Bands: task.Bands, shared: c.shared}, 0
+	b, work := &banded{Bands: task.Bands}, 0
 	for _, s := range task.Stages() {
 		work += cost(s.Inner(), s.Parallel.Len()*s.Reduced.Len()) + cost(s.Outer(), s.Parallel.Len())
 	}
-	alone := *c
-	alone.threads, alone.inBand, alone.needs.shared = 1, true, 0
+	alone, sharedBefore := *c, c.needs.shared
+	alone.threads, alone.inBand, c.needs.shared = 1, true, 0
 	along := b.Shape[len(b.Shape)-1]
 	if b.full = alone.compileBand(task, b.Height); along%b.Height > 0 {
 		b.rest = alone.compileBand(task, along%b.Height)
 	}
 
-	b.bytes = alone.needs.shared
+	b.bytes = c.needs.shared
 	for _, s := range task.Stages() {
 		for _, a := range s.Accesses() {
 			if slices.ContainsFunc(b.buffers, func(known bandBuffer) bool { return known.Buffer == a.Buffer }) {
@@ -53,9 +52,7 @@ func (c *compiler) compileBands(task *kernel.Task) *stage {
 	if lengths := c.plan.Lengths(); lengths != nil {
 		b.buffers = append(b.buffers, bandBuffer{Buffer: lengths})
 	}
-	alone.needs.shared = max(c.needs.shared, c.threads*b.bytes)
-	c.needs = alone.needs
-	c.needs.bands = true
+	c.needs.shared, c.needs.bands = max(sharedBefore, c.threads*b.bytes), true
 	return &stage{phases: []phase{{tasks: b.Shape.Len() / along * ceilDiv(along, b.Height), work: work, run: b.run}}}
 }
 
@@ -124,7 +121,7 @@ func (b *banded) run(w *worker, band int) {
 	w.buffers, w.part = w.inBand, w.number*b.bytes
 	for _, buffer := range b.buffers {
 		if w.buffers[buffer.ID] = whole[buffer.ID]; buffer.Storage == kernel.OnChip {
-			w.buffers[buffer.ID] = unsafe.Add(*b.shared, w.part+buffer.offset)
+			w.buffers[buffer.ID] = unsafe.Add(w.shared, w.part+buffer.offset)
 		}
 	}
 	for _, s := range stages {

@@ -34,7 +34,7 @@ func Open(threads int) runtime.Device {
 var Target = kernel.Target{Processors: 8}
 
 type device struct {
-	runtime.Device
+	hostdevice.Device
 	*sharing
 	pools   map[int]*pool.Pool // by size
 	copying copying

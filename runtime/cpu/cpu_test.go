@@ -40,7 +40,13 @@ type loaded struct {
 
 func load(t testing.TB, d *device, g *ir.Graph, o passes.Options, inputs []*ir.Tensor) *loaded {
 	t.Cleanup(func() { must(0, d.Close()) })
-	l := &loaded{device: d, plan: must(passes.Compile(g, o))}
+	plan := must(passes.Compile(g, o))
+	return place(d, plan, must(d.Load(plan)), inputs)
+}
+
+// place gives a loaded plan its memory.
+func place(d *device, plan *kernel.Plan, program runtime.Program, inputs []*ir.Tensor) *loaded {
+	l := &loaded{device: d, plan: plan}
 	upload := func(tensors []*ir.Tensor) (spans []runtime.Span) {
 		for _, tensor := range tensors {
 			spans = append(spans, runtime.Span{Memory: must(d.Alloc(len(tensor.Data)))})
@@ -48,8 +54,8 @@ func load(t testing.TB, d *device, g *ir.Graph, o passes.Options, inputs []*ir.T
 		}
 		return spans
 	}
-	l.call = runtime.Call{Program: must(d.Load(l.plan)), Inputs: upload(inputs), States: upload(firstStates(g))}
-	for _, out := range g.Outputs {
+	l.call = runtime.Call{Program: program, Inputs: upload(inputs), States: upload(firstStates(plan.Graph))}
+	for _, out := range plan.Graph.Outputs {
 		l.call.Outputs = append(l.call.Outputs, runtime.Span{Memory: must(d.Alloc(out.Node.Bytes()))})
 	}
 	l.recording = must(d.Record(l.call))

@@ -55,6 +55,8 @@ type worker struct {
 	buffers   []unsafe.Pointer // the plan's
 	scratch   []unsafe.Pointer // where each scratch area of the running stage is now
 	private   unsafe.Pointer   // memory for those areas that belong to one worker
+	shared    unsafe.Pointer   // and for those of all workers
+	lasting   []unsafe.Pointer // the program's blocks that outlast a stage
 	blocks    [][4]uint32
 	pointers  []uintptr      // to the windows of the running task
 	operands  [5]simd.Matrix // of a simd.Layer

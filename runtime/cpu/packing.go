@@ -25,12 +25,7 @@ func packingBudget(g *ir.Graph) int {
 }
 
 // PackedBytes returns the size of the program's packed weights.
-func (p *program) PackedBytes() (bytes int) {
-	for _, weights := range p.packed {
-		bytes += weights.bytes
-	}
-	return bytes
-}
+func (p *program) PackedBytes() int { return p.packedBytes }
 
 // packedWeights is a stage's weights in the order that its kernels read. Weights that the plan leaves
 // alone are packed when they change, into memory that all plans of a device and its forks share.
@@ -39,17 +34,21 @@ type packedWeights struct {
 	bytes  int
 	layout [sha256.Size]byte
 	phase  phase // does the packing
-
-	key  packKey // of data
-	data unsafe.Pointer
-	area area // holds the weights if data is nil
+	area   area
+	ones   unsafe.Pointer // if not nil, it stands for all of that
 }
 
 func (p *packedWeights) memory(w *worker) unsafe.Pointer {
-	if p.data != nil {
-		return p.data
+	if p.ones != nil {
+		return p.ones
 	}
 	return p.area.find(w, 0)
+}
+
+// keepPacked has the device keep the weights from step to step.
+func (c *compiler) keepPacked(p *packedWeights) {
+	p.area.backing = c.newLasting(0)
+	c.packed, c.packedBytes = append(c.packed, p), c.packedBytes+p.bytes
 }
 
 // isSteady reports whether no step of the plan writes b.
@@ -89,19 +88,22 @@ func (s *packs) take(key packKey) *pack {
 	return s.byKey[key]
 }
 
-func (s *packs) release(p *packedWeights) {
-	if p.data == nil {
-		return
-	}
+func (s *packs) release(key packKey) {
 	s.Lock()
 	defer s.Unlock()
-	shared := s.byKey[p.key]
+	shared := s.byKey[key]
 	if shared.users--; shared.users == 0 {
-		if delete(s.byKey, p.key); shared.free != nil {
+		if delete(s.byKey, key); shared.free != nil {
 			_ = shared.free() // unmapping a whole mapping does not fail
 		}
 	}
-	p.data = nil
+}
+
+func (p *program) releasePack(i int) {
+	if block := &p.blocks[p.packed[i].area.backing]; *block != nil {
+		p.device.packs.release(p.packKeys[i])
+		*block = nil
+	}
 }
 
 // Versions implements hostdevice.Watcher.
@@ -109,15 +111,16 @@ func (p *program) Versions(states []uint64) { p.versions = states }
 
 // repack brings the packed weights up to date. It does not heed a stop, since other programs may wait for them.
 func (p *program) repack() {
-	for _, weights := range p.packed {
+	for i, weights := range p.packed {
+		block := &p.blocks[weights.area.backing]
 		key := packKey{source: p.buffers[weights.buffer.ID], layout: weights.layout}
 		if weights.buffer.Storage == kernel.State {
 			key.version = p.versions[weights.buffer.Slot]
 		}
-		if weights.data != nil && key == weights.key {
+		if *block != nil && key == p.packKeys[i] {
 			continue
 		}
-		p.device.packs.release(weights)
+		p.releasePack(i)
 		shared := p.device.packs.take(key)
 		shared.once.Do(func() {
 			if pages, free, err := hostmem.Pages(weights.bytes + 4); err == nil { // a kernel is given the address after its panel
@@ -125,10 +128,10 @@ func (p *program) repack() {
 			} else {
 				shared.data = aligned(weights.bytes)
 			}
-			weights.data = shared.data
+			*block = shared.data
 			p.device.pool().Run(packJob{p, weights}, weights.phase.tasks)
 		})
-		weights.key, weights.data = key, shared.data
+		p.packKeys[i], *block = key, shared.data
 	}
 }
 

@@ -227,9 +227,8 @@ func (c *stageCompiler) prepare(o *operand, v *kernel.Value, dtype ir.DType, bat
 	shared := invariant || users > 2 && elements <= sharedElements
 	switch {
 	case invariant:
-		memory := aligned(boxes * (bytes + 64))
 		o.area = c.newArea(0, 0)
-		o.area.offset, o.area.bytes, o.area.backing = 0, ceilDiv(bytes, 64)*64, &memory
+		o.area.bytes, o.area.backing = ceilDiv(bytes, 64)*64, c.newLasting(boxes*(bytes+64))
 	case shared:
 		o.area = c.newArea(bytes, boxes)
 	default:
@@ -303,7 +302,7 @@ func (o *operand) matrix(w *worker, batch, side, chunk, points, depth int) simd.
 	switch {
 	case o.direct != nil && (!o.ragged || side < o.side-1):
 		return o.direct.matrix(w, 0)
-	case o.area.backing != nil:
+	case o.area.backing != privateScratch:
 		data = o.area.find(w, (min(batch, o.batches-1)*o.side+side)*o.chunks+chunk)
 	default:
 		data = o.area.use(w, 0)

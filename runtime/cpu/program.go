@@ -12,44 +12,19 @@ import (
 	"github.com/nnc-compiler/nnc/runtime/internal/simd"
 )
 
-// compiler turns a plan's stages into phases.
-type compiler struct {
-	plan    *kernel.Plan
-	set     *simd.Set
-	threads int
-	inBand  bool // one worker runs each stage alone, over the rows of a band
-	needs   needs
-	shared  *unsafe.Pointer // scratch memory of the running stage, once its size is known
-
-	updated                    map[*kernel.Buffer]bool // by any stage
-	packed                     []*packedWeights
-	packedBytes, packingBudget int
-}
-
-// step is stages that run in order, once or in a loop.
-type step struct {
-	iterations int
-	stages     []*stage
-}
-
+// program is an executable with the memory and the workers to run it on one device.
 type program struct {
+	*executable
 	device   *device
-	plan     *kernel.Plan
-	kernels  [][]step
-	starts   []bool           // by launch: it is the first of its kernel in a run of the loop
 	buffers  []unsafe.Pointer // by ID
 	external []*kernel.Buffer // those that a call provides
 	kept     [][]byte         // the Zeroed buffers
+	blocks   []unsafe.Pointer // for each of lasting
+	packKeys []packKey        // for each of packed, once it has a block
 	workers  []*worker
-	packed   []*packedWeights
 	versions []uint64 // of the states in this step
-
-	// Scratch memory holds the arena, then what the workers share while a stage runs, and then each one's areas and registers.
-	scratchBytes                            int
-	workerStart, workerBytes, registerStart int
-	scratch                                 unsafe.Pointer
-	own                                     []byte // taken by the first call that lends none
-	shared                                  *unsafe.Pointer
+	scratch  unsafe.Pointer
+	own      []byte // scratch memory, taken by the first call that lends none
 
 	// What the workers are doing.
 	stage *stage
@@ -59,44 +34,31 @@ type program struct {
 }
 
 func (d *device) load(plan *kernel.Plan) (hostdevice.Program, error) {
-	p := &program{device: d, plan: plan}
+	e, err := d.compile(plan)
+	if err != nil {
+		return nil, err
+	}
+	return d.install(e)
+}
+
+func (d *device) install(e *executable) (hostdevice.Program, error) {
+	p := &program{executable: e, device: d, blocks: make([]unsafe.Pointer, len(e.lasting)), packKeys: make([]packKey, len(e.packed))}
 	if err := p.placeBuffers(); err != nil {
 		return nil, err
 	}
-	c := &compiler{plan: plan, set: d.set, threads: d.threads, shared: new(unsafe.Pointer)}
-	var stages []*kernel.Stage
-	for _, k := range plan.Kernels {
-		stages = append(stages, k.Stages()...)
-	}
-	c.updated, c.packingBudget = writtenBy(stages), packingBudget(plan.Graph)
-	first, last := map[int]int{}, map[int]int{}
-	for i, launch := range plan.Launches {
-		_, seen := first[launch.Kernel]
-		if !seen {
-			first[launch.Kernel] = i
+	for i, bytes := range e.lasting {
+		if bytes > 0 {
+			p.blocks[i] = aligned(bytes)
 		}
-		last[launch.Kernel] = i
-		p.starts = append(p.starts, !seen)
 	}
-	for i, k := range plan.Kernels {
-		p.kernels = append(p.kernels, c.compileKernel(k, plan.Launches[first[i]:min(last[i]+1, len(plan.Launches))]))
-	}
-
-	p.workerBytes, p.registerStart = c.needs.private+c.needs.registers*registerBytes, c.needs.private
-	p.workerStart = p.sharedOffset() + c.needs.shared
-	p.scratchBytes = p.workerStart + c.threads*p.workerBytes + scratchSlack
-	if err := hostdevice.Fits(p.scratchBytes + c.packedBytes); err != nil {
-		return nil, err
-	}
-	p.packed, p.shared = c.packed, c.shared
-	for number := range c.threads {
+	for number := range d.threads {
 		w := &worker{
-			number:    number,
-			registers: make([]unsafe.Pointer, c.needs.registers), buffers: p.buffers, scratch: make([]unsafe.Pointer, c.needs.areas),
-			own: make([]unsafe.Pointer, c.needs.registers), blocks: make([][4]uint32, simd.DrawBlocks(tilePoints)),
-			pointers: make([]uintptr, c.needs.pointers), order: -2, // no task follows that
+			number: number, buffers: p.buffers, lasting: p.blocks,
+			registers: make([]unsafe.Pointer, e.needs.registers), scratch: make([]unsafe.Pointer, e.needs.areas),
+			own: make([]unsafe.Pointer, e.needs.registers), blocks: make([][4]uint32, simd.DrawBlocks(tilePoints)),
+			pointers: make([]uintptr, e.needs.pointers), order: -2, // no task follows that
 		}
-		if w.extent[noAxis] = 1; c.needs.bands {
+		if w.extent[noAxis] = 1; e.needs.bands {
 			w.inBand = make([]unsafe.Pointer, len(p.buffers))
 		}
 		p.workers = append(p.workers, w)
@@ -105,9 +67,6 @@ func (d *device) load(plan *kernel.Plan) (hostdevice.Program, error) {
 }
 
 func (p *program) placeBuffers() error {
-	if err := hostdevice.Fits(p.plan.ArenaBytes); err != nil {
-		return err
-	}
 	p.buffers = make([]unsafe.Pointer, len(p.plan.Buffers))
 	for i, b := range p.plan.Buffers {
 		switch {
@@ -130,14 +89,6 @@ func (p *program) placeBuffers() error {
 	return nil
 }
 
-// registerBytes is staggered, so that equal offsets fall in different cache sets.
-const registerBytes = 8*tilePoints + 64
-
-// scratchSlack lets scratch start on a cache line, and a vector be read at its end.
-const scratchSlack = 128
-
-func (p *program) sharedOffset() int { return ceilDiv(p.plan.ArenaBytes, 64) * 64 }
-
 // ScratchBytes implements hostdevice.Borrower.
 func (p *program) ScratchBytes() int { return p.scratchBytes }
 
@@ -154,11 +105,10 @@ func (p *program) Borrow(scratch []byte) (err error) {
 	}
 	p.scratch = start(scratch)
 	arena := unsafe.Add(p.scratch, -uintptr(p.scratch)&63)
-	*p.shared = unsafe.Add(arena, p.sharedOffset())
 	for _, w := range p.workers {
-		w.private = unsafe.Add(arena, p.workerStart+w.number*p.workerBytes)
+		w.shared, w.private = unsafe.Add(arena, p.sharedOffset()), unsafe.Add(arena, p.workerStart+w.number*p.workerBytes)
 		for i := range w.own {
-			w.own[i] = unsafe.Add(w.private, p.registerStart+i*registerBytes)
+			w.own[i] = unsafe.Add(w.private, p.needs.private+i*registerBytes)
 		}
 	}
 	for i, b := range p.plan.Buffers {
@@ -170,55 +120,6 @@ func (p *program) Borrow(scratch []byte) (err error) {
 }
 
 func start(data []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(data)) }
-
-// compileKernel takes the launches from the kernel's first to its last.
-func (c *compiler) compileKernel(k *kernel.Kernel, span []kernel.Launch) []step {
-	var around map[*kernel.Buffer]bool
-	if k.Iterations > 0 {
-		var stages []*kernel.Stage
-		seen := map[int]bool{}
-		for _, launch := range span {
-			if !seen[launch.Kernel] {
-				seen[launch.Kernel], stages = true, append(stages, c.plan.Kernels[launch.Kernel].Stages()...)
-			}
-		}
-		around = writtenBy(stages)
-	}
-	tasks := k.Tasks
-	if k.Tail != nil {
-		tasks = append(slices.Clip(tasks), k.Tail)
-	}
-	var steps []step
-	for _, task := range tasks {
-		if task.Bands != nil {
-			steps = append(steps, step{stages: []*stage{c.compileBands(task)}})
-			continue
-		}
-		for _, source := range task.Steps {
-			s, written := step{iterations: source.Iterations}, around
-			if s.iterations > 0 {
-				written = writtenBy(source.Stages)
-			}
-			for _, stage := range source.Stages {
-				for _, piece := range pieces(stage) {
-					s.stages = append(s.stages, c.compileStage(piece, written))
-				}
-			}
-			steps = append(steps, s)
-		}
-	}
-	return steps
-}
-
-func writtenBy(stages []*kernel.Stage) map[*kernel.Buffer]bool {
-	written := map[*kernel.Buffer]bool{}
-	for _, s := range stages {
-		for _, store := range s.Stores {
-			written[store.Buffer] = true
-		}
-	}
-	return written
-}
 
 func (p *program) Run(inputs, outputs, states [][]byte) error {
 	provided := [...][][]byte{kernel.Input: inputs, kernel.Output: outputs, kernel.State: states}
@@ -313,8 +214,8 @@ func (p *program) takeFault() error {
 }
 
 func (p *program) Free() error {
-	for _, weights := range p.packed {
-		p.device.packs.release(weights)
+	for i := range p.packed {
+		p.releasePack(i)
 	}
 	*p = program{}
 	return nil

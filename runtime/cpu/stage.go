@@ -39,9 +39,17 @@ type needs struct {
 type area struct {
 	slot    int
 	offset  int
-	bytes   int             // of one box
-	backing *unsafe.Pointer // nil for a worker's own
+	bytes   int // of one box
+	backing backing
 }
+
+// backing says where an area lies. From 0 up, it is a position among the lasting blocks.
+type backing int
+
+const (
+	privateScratch backing = -1 - iota
+	sharedScratch
+)
 
 // use points the worker at the area's memory for a box.
 func (a *area) use(w *worker, box int) unsafe.Pointer {
@@ -50,10 +58,13 @@ func (a *area) use(w *worker, box int) unsafe.Pointer {
 }
 
 func (a *area) find(w *worker, box int) unsafe.Pointer {
-	if a.backing == nil {
+	switch a.backing {
+	case privateScratch:
 		return unsafe.Add(w.private, a.offset)
+	case sharedScratch:
+		return unsafe.Add(w.shared, w.part+a.offset+box*a.bytes)
 	}
-	return unsafe.Add(*a.backing, w.part+a.offset+box*a.bytes)
+	return unsafe.Add(w.lasting[a.backing], box*a.bytes)
 }
 
 type stageCompiler struct {
@@ -95,14 +106,20 @@ func (c *compiler) compileWithin(source *kernel.Stage, bounds []kernel.Bound, wr
 
 // newArea reserves scratch memory that lasts while the stage runs. With no boxes, each worker has one of its own.
 func (c *stageCompiler) newArea(bytes, boxes int) area {
-	a := area{slot: c.taken.areas, bytes: ceilDiv(bytes, 64) * 64}
+	a := area{slot: c.taken.areas, backing: privateScratch, bytes: ceilDiv(bytes, 64) * 64}
 	c.taken.areas++
 	if boxes == 0 {
 		a.offset, c.taken.private = c.taken.private, c.taken.private+a.bytes
 	} else {
-		a.offset, a.backing, c.taken.shared = c.taken.shared, c.shared, c.taken.shared+boxes*a.bytes
+		a.offset, a.backing, c.taken.shared = c.taken.shared, sharedScratch, c.taken.shared+boxes*a.bytes
 	}
 	return a
+}
+
+// newLasting reserves a block that each program of the plan has for itself, and that outlasts the stage.
+func (c *compiler) newLasting(bytes int) backing {
+	c.lasting = append(c.lasting, bytes)
+	return backing(len(c.lasting) - 1)
 }
 
 func (c *stageCompiler) stores() []sink {

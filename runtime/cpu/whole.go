@@ -96,7 +96,7 @@ func (c *stageCompiler) packCodes(codes *kernel.Value, from *cursor, cols, chunk
 	}
 	p := &packedWeights{buffer: codes.Buffer, bytes: boxes * boxBytes}
 	find := func(w *worker) unsafe.Pointer {
-		return unsafe.Add(p.data, ((batch.number(w)*cols.boxes+cols.number(w))*chunks.boxes+chunks.number(w))*boxBytes)
+		return unsafe.Add(p.memory(w), ((batch.number(w)*cols.boxes+cols.number(w))*chunks.boxes+chunks.number(w))*boxBytes)
 	}
 	p.phase = phase{tasks: boxes, run: func(w *worker, box int) {
 		batch.place(w, box/chunks.boxes/cols.boxes)
@@ -105,7 +105,7 @@ func (c *stageCompiler) packCodes(codes *kernel.Value, from *cursor, cols, chunk
 	}}
 	sizes := []int{c.first(address), from.col, cols.points, cols.cuts[0].extent, chunks.points, chunks.cuts[0].extent}
 	p.layout = digest(sizes, c.offsets(address, outer...))
-	c.packed, c.packedBytes = append(c.packed, p), c.packedBytes+p.bytes
+	c.keepPacked(p)
 	return find
 }
 

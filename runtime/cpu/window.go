@@ -132,7 +132,7 @@ func filled(n int, x float32) unsafe.Pointer {
 // weightsOf is packWeights for a direct sum, which without weights is a product by ones.
 func (c *stageCompiler) weightsOf(s *sliding, f *window.Filter, boxes int) (*packedWeights, []phase) {
 	if s.weights == nil {
-		return &packedWeights{data: filled(f.Len, 1)}, nil
+		return &packedWeights{ones: filled(f.Len, 1)}, nil
 	}
 	return c.packWeights(s, append(slices.Clone(s.taps), s.depth), f, f.Pack, boxes)
 }
@@ -153,6 +153,6 @@ func (c *stageCompiler) packWeights(s *sliding, summed []int, f *window.Filter, 
 		return p, []phase{p.phase}
 	}
 	p.layout = digest([]int{first}, cols, terms, f.Order())
-	c.packed, c.packedBytes = append(c.packed, p), c.packedBytes+p.bytes
+	c.keepPacked(p)
 	return p, nil
 }
