@@ -32,6 +32,8 @@ type device struct {
 	gpu      driver.GPU
 	target   kernel.Target
 	compiler *compiler
+	modules  *modules
+	picks    *sync.Map // the tuner's choice for each product, which then stays
 	overlap  bool
 	tune     bool
 
@@ -61,7 +63,7 @@ func (s system) openSaved(saved *Saved) (*device, error) {
 }
 
 func (s system) openGPU(gpu driver.GPU, saved *Saved, stream func(driver.GPU) (*driver.Stream, error)) (d *device, err error) {
-	d = &device{gpu: gpu, newStream: stream, owned: map[resource]struct{}{}}
+	d = &device{gpu: gpu, modules: &modules{loaded: map[*Binary]*module{}}, picks: &sync.Map{}, newStream: stream, owned: map[resource]struct{}{}}
 	if d.target, err = targetOf(d.gpu); err != nil {
 		return nil, err
 	}

@@ -25,7 +25,10 @@ func (d *device) fork() (_ *device, err error) {
 	if d.lent {
 		return nil, errors.New("a device on the caller's stream has no other")
 	}
-	f := &device{gpu: d.gpu, target: d.target, compiler: d.compiler, overlap: d.overlap, tune: d.tune, newStream: d.newStream, owned: map[resource]struct{}{}}
+	f := &device{
+		gpu: d.gpu, target: d.target, compiler: d.compiler, modules: d.modules, picks: d.picks,
+		overlap: d.overlap, tune: d.tune, newStream: d.newStream, owned: map[resource]struct{}{},
+	}
 	if f.stream, err = d.newStream(d.gpu); err != nil {
 		return nil, fmt.Errorf("opening another stream on %s: %w", d.gpu.Name, err)
 	}

@@ -36,7 +36,7 @@ func (d *device) Profile(call runtime.Call) (times []time.Duration, err error) {
 			// Kernels with the same code, such as those of equal layers, are timed once.
 			byCode := map[driver.Function]time.Duration{}
 			for _, l := range bound.plan.Launches {
-				code := bound.entries[l.Kernel]
+				code := bound.modules[l.Kernel].entry
 				if _, ok := byCode[code]; !ok {
 					byCode[code], err = d.timeLaunch(bound, l)
 				} else { // it still runs, since a later kernel may take addresses from its results

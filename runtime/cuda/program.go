@@ -17,8 +17,7 @@ type program struct {
 	owner     *device
 	plan      *kernel.Plan
 	functions []codegen.Function
-	entries   []driver.Function // for each of functions
-	modules   []driver.Module
+	modules   []*module        // for each of functions
 	arena     driver.Address   // 0 while every call has lent one
 	scratch   driver.Address   // Constant and Zeroed buffers
 	addresses []driver.Address // by buffer, for those in scratch
@@ -74,40 +73,20 @@ func (d *device) install(plan *kernel.Plan, functions []codegen.Function, binari
 }
 
 func (p *program) loadCode(binaries []*Binary) error {
-	stream := p.owner.stream
-	entries := map[*Binary]driver.Function{}
-	allowed := map[*Binary]int{}
+	d := p.owner
 	for i, b := range binaries {
 		f := p.functions[i]
-		if entries[b] == 0 {
-			module, err := stream.LoadModule(b.CUBIN)
-			if err == nil {
-				p.modules = append(p.modules, module)
-				entries[b], err = stream.Function(module, b.Entry)
-			}
-			if err == nil && f.Cluster > 8 {
-				err = stream.AllowLargeClusters(entries[b])
-			}
-			if err != nil {
-				return fmt.Errorf("loading kernel %s: %w", f.Name, err)
-			}
+		m, err := d.modules.take(d.stream, b, f)
+		if err != nil {
+			return err
 		}
-		if f.SharedBytes > max(allowed[b], defaultSharedBytes) {
-			if err := stream.AllowShared(entries[b], f.SharedBytes); err != nil {
-				return fmt.Errorf("giving kernel %s %d bytes of shared memory: %w", f.Name, f.SharedBytes, err)
-			}
-			allowed[b] = f.SharedBytes
+		p.modules = append(p.modules, m)
+		if f.Cluster > 1 && !d.stream.PlacesCluster(driver.Launch{Function: m.entry, Blocks: f.Cluster, Threads: f.Threads, SharedBytes: f.SharedBytes}) {
+			return fmt.Errorf("kernel %s runs in clusters of %d blocks, which %s cannot place; compile or export the model on this GPU", f.Name, f.Cluster, d.gpu.Name)
 		}
-		if f.Cluster > 1 && !stream.PlacesCluster(driver.Launch{Function: entries[b], Blocks: f.Cluster, Threads: f.Threads, SharedBytes: f.SharedBytes}) {
-			return fmt.Errorf("kernel %s runs in clusters of %d blocks, which %s cannot place; compile or export the model on this GPU", f.Name, f.Cluster, p.owner.gpu.Name)
-		}
-		p.entries = append(p.entries, entries[b])
 	}
 	return nil
 }
-
-// defaultSharedBytes is what a kernel gets without asking (48 KiB), less room for static shared memory.
-const defaultSharedBytes = 32 << 10
 
 func (p *program) placeBuffers() (err error) {
 	offsets := make([]int, len(p.plan.Buffers))
@@ -177,8 +156,8 @@ func (p *program) release() error {
 			err = errors.Join(err, d.stream.Free(address))
 		}
 	}
-	for _, module := range p.modules {
-		err = errors.Join(err, d.stream.UnloadModule(module))
+	for _, m := range p.modules {
+		err = errors.Join(err, d.modules.release(d.stream, m))
 	}
 	return err
 }
@@ -254,7 +233,7 @@ func (c boundCall) launch(l kernel.Launch) (driver.Launch, error) {
 	if f.Timed {
 		args = append(args, uint64(l.Iteration))
 	}
-	launch := driver.Launch{Function: c.entries[l.Kernel], Blocks: f.Blocks, Threads: f.Threads, SharedBytes: f.SharedBytes, Args: args,
+	launch := driver.Launch{Function: c.modules[l.Kernel].entry, Blocks: f.Blocks, Threads: f.Threads, SharedBytes: f.SharedBytes, Args: args,
 		Cooperative: f.Cooperative}
 	for _, m := range f.Maps {
 		encoded, err := c.owner.stream.EncodeTensorMap(m, c.addresses[m.Buffer.ID])

@@ -31,23 +31,27 @@ func (d *device) Tune() { d.tune = true }
 
 // tuned returns the plan's code with the fastest schedule of each product. The cache
 // keeps a table of trials for each product and card, fastest first, so each is timed once.
+// A device keeps to its first choice, since the order of the sums depends on it.
 func (d *device) tuned(plan *kernel.Plan) (*codegen.Module, error) {
 	if d.compiler.nvrtc == nil {
 		return nil, fmt.Errorf("tuning needs NVRTC: %w", d.compiler.missing)
 	}
-	key := func(product string) cacheKey {
-		return keyOf("tuning", d.gpu.Name, fmt.Sprint(plan.Target), d.compiler.nvrtc.version(), product)
-	}
+	key := func(product string) cacheKey { return d.tuningKey(plan.Target, product) }
 	tables := map[string]string{}
-	unknown := false
+	unknown, timed := false, false
 	fastest := func(product string, candidates []string) int {
 		if tables[product] == "" {
 			tables[product] = string(d.compiler.cache.get(key(product)))
 		}
 		schedule, _, _ := strings.Cut(tables[product], "\t")
-		choice := slices.Index(candidates, schedule)
-		unknown = unknown || choice < 0
-		return choice
+		if choice := slices.Index(candidates, schedule); choice >= 0 || timed {
+			d.picks.LoadOrStore(key(product), choice)
+		}
+		if choice, known := d.picks.Load(key(product)); known {
+			return choice.(int)
+		}
+		unknown = true
+		return 0
 	}
 	module, err := codegen.GenerateWith(plan, fastest)
 	if err != nil || !unknown {
@@ -57,6 +61,7 @@ func (d *device) tuned(plan *kernel.Plan) (*codegen.Module, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tuning: %w", err)
 	}
+	timed = true
 	for product, list := range trials {
 		slices.SortStableFunc(list, func(a, b trial) int { return cmp.Compare(a.time, b.time) })
 		var table strings.Builder
@@ -67,6 +72,10 @@ func (d *device) tuned(plan *kernel.Plan) (*codegen.Module, error) {
 		_ = d.compiler.cache.put(key(product), []byte(tables[product])) // without a cache, the next load tunes again
 	}
 	return codegen.GenerateWith(plan, fastest)
+}
+
+func (d *device) tuningKey(target kernel.Target, product string) cacheKey {
+	return keyOf("tuning", d.gpu.Name, fmt.Sprint(target), d.compiler.nvrtc.version(), product)
 }
 
 // ofRank picks for every product its candidate of that rank, and notes it.
