@@ -43,6 +43,10 @@ func (e *emitter) newFetcher(x *schedule.Product, side int) *fetcher {
 	at := clamped(fmt.Sprintf("first_%s / %d + line", name, lineWidth), t.Tiles(p)[side]*t.Lines(side)/lineWidth, p.Lines[side]/lineWidth)
 	f.item = fmt.Sprintf("const %s line = %s, step = %s, %s = %s;", e.index, line, step, name, at)
 	f.k, f.inPanel = fmt.Sprintf("k_tile * %d + step", depth), inPanel
+	if t.Turns > 1 {
+		run := t.Run / depthWidth
+		f.k = fmt.Sprintf("in_turns<%d, %d, %d>(%s)", t.Turns, t.KTiles(p)*depth/t.Turns/run, run, f.k)
+	}
 	f.clampedK, f.inDepth = clamped(f.k, t.KTiles(p)*depth, p.Depth/depthWidth), below(f.k, t.KTiles(p)*depth, p.Depth/depthWidth)
 	f.to = fmt.Sprintf("%s::at(panels + buffer * (A::size + B::size)%s, %s * %d, %s * %d, %s * %[4]d, %[8]s * %[6]d)",
 		[2]string{"A", "B"}[side], [2]string{"", " + A::size"}[side], own[0], lineWidth, own[1], depthWidth, common[0], common[1])

@@ -24,16 +24,22 @@ func (e *emitter) product(x *schedule.Product) {
 	}
 	e.line("%s* const panels = (%[1]s*)shared_memory();", storageType(p.Panel))
 	shape := fmt.Sprintf("A, B, WarpGrid<%d, %d>, %d, %d", t.Warps[0], t.Warps[1], t.Each[0], t.Each[1])
+	var tile string
 	switch {
 	case p.Panel != p.DType:
-		e.line("HalfTile<%t, %s> tile;", p.Panel == ir.BF16, shape)
+		tile = fmt.Sprintf("HalfTile<%t, %s>", p.Panel == ir.BF16, shape)
 	case t.Widens:
-		e.line("TensorTile<double, %s> tile;", shape)
+		tile = fmt.Sprintf("TensorTile<double, %s>", shape)
 	case t.Tensor:
-		e.line("TensorTile<%s, %s> tile;", ctype, shape)
+		tile = fmt.Sprintf("TensorTile<%s, %s>", ctype, shape)
 	default:
-		e.line("ScalarTile<%s, %s, %d> tile;", ctype, shape, t.Lanes[0])
+		tile = fmt.Sprintf("ScalarTile<%s, %s, %d>", ctype, shape, t.Lanes[0])
 	}
+	if t.Turns > 1 {
+		e.include("product_turns")
+		tile = fmt.Sprintf("TileInTurns<%s, %s, %d>", tile, ctype, t.KTiles(p)/t.Turns)
+	}
+	e.line("%s tile;", tile)
 	fetchers := []*fetcher{e.newFetcher(x, 0), e.newFetcher(x, 1)}
 	for _, f := range fetchers {
 		f.prepare()

@@ -50,7 +50,9 @@ func (g *generator) boxedProduct(s *kernel.Stage) boxedProduct {
 			}
 			choice = max(0, g.pick(key, names))
 		}
-		g.boxed[key] = all[choice]
+		if g.boxed[key] = all[choice]; g.plan.Crowded {
+			g.boxed[key] = all[choice].ForCrowd(g.plan.Target)
+		}
 	}
 	return boxedProduct{g.boxed[key].For(p), s, key}
 }

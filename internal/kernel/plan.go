@@ -28,6 +28,10 @@ type Plan struct {
 	Checks     []Check
 	Refusals   []Refusal
 	Notes      []string // choices that the user should know of, such as a scan that is not persistent
+
+	// Crowded says that many steps share the GPU. Their kernels then spend the least of its time, and not
+	// of their own. Every sum keeps its order, so the results are the same to the bit.
+	Crowded bool
 }
 
 // BlockThreads is the size of every block on a GPU, so that any tasks can share a kernel.

@@ -280,6 +280,22 @@ func (p *Product) Schedules(e Epilogue, t kernel.Target) []*Schedule {
 	return all
 }
 
+// ForCrowd returns the schedule that takes the least of the chip's time, and still fills an eighth of it.
+// Only sums over rows depend on the schedule.
+func (s *Schedule) ForCrowd(t kernel.Target) *Schedule {
+	if s.Epilogue.Totals > 0 {
+		return s
+	}
+	spent := func(s *Schedule) float64 { return float64(s.Blocks) * s.Cycles }
+	best := s
+	for _, other := range s.Schedules(s.Epilogue, t) {
+		if other.Blocks >= t.Processors/8 && spent(other) < spent(best) {
+			best = other
+		}
+	}
+	return best
+}
+
 // fit fills in the rest of a schedule, and reports whether it can run.
 func (s *Schedule) fit(t kernel.Target) bool {
 	if s.Bands() < 1 || s.Bands() > 2 || s.Sums() > s.Epilogue.mostSums() || s.ClusterBlocks() > min(t.LargestCluster(), t.Processors) ||

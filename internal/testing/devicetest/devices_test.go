@@ -33,6 +33,7 @@ type config struct {
 	target     kernel.Target // if not the device's own
 	cacheBytes int           // if not the target's own
 	noFuse     bool
+	crowded    bool
 }
 
 // With few processors and a tiny cache, small problems get the tiles, loops and recomputation that large ones get on a real card.

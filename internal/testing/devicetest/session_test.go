@@ -57,6 +57,7 @@ func (d device) compile(g *ir.Graph, precision kernel.Precision) *kernel.Plan {
 	target.CacheBytes = cmp.Or(d.config.cacheBytes, target.CacheBytes)
 	plan, err := passes.Compile(g, passes.Options{Target: target, Precision: precision, NoFuse: d.config.noFuse})
 	check(d.T, err)
+	plan.Crowded = d.config.crowded
 	d.Cleanup(func() {
 		if d.Failed() && testing.Verbose() {
 			d.Logf("\n%v\n%v", g, plan)

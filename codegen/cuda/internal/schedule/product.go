@@ -81,6 +81,10 @@ func (s *scheduler) product(stage *kernel.Stage) Form {
 		}
 	}
 	t := s.tilingFor(&p)
+	return s.tiled(x, p, t)
+}
+
+func (s *scheduler) tiled(x Matrices, p Problem, t Tiling) *Product {
 	product := &Product{Matrices: x, Problem: p, Tiling: t, target: s.Target}
 	for side, a := range p.Access {
 		operand := x.OperandAt(s.pool, side, a)

@@ -85,6 +85,7 @@ type planner struct {
 	reversed map[*kernel.Buffer]bool // how the last task went through a buffer that is larger than the cache
 	tilings  map[Problem]Tiling
 	options  map[Problem][]Tiling
+	thrifty  map[Problem]Tiling // for each of tilings, if the plan is crowded
 }
 
 // scheduler decides for one kernel.
@@ -98,7 +99,7 @@ type scheduler struct {
 
 // Of returns the schedule of each of the plan's kernels.
 func Of(plan *kernel.Plan, o Options) ([]*Kernel, error) {
-	p := &planner{Options: o, Plan: plan, reversed: map[*kernel.Buffer]bool{}, tilings: map[Problem]Tiling{}, options: map[Problem][]Tiling{}}
+	p := &planner{Options: o, Plan: plan, reversed: map[*kernel.Buffer]bool{}, tilings: map[Problem]Tiling{}, options: map[Problem][]Tiling{}, thrifty: map[Problem]Tiling{}}
 	kernels := make([]*Kernel, len(plan.Kernels))
 	for i, source := range plan.Kernels {
 		k := p.kernel(source)
@@ -107,8 +108,10 @@ func Of(plan *kernel.Plan, o Options) ([]*Kernel, error) {
 		}
 		kernels[i] = k
 	}
-	markExclusive(plan, kernels)
-	markBetweenStreams(plan, kernels)
+	if !plan.Crowded { // where a block that starts early would keep out one that has work
+		markExclusive(plan, kernels)
+		markBetweenStreams(plan, kernels)
+	}
 	return kernels, nil
 }
 
@@ -118,14 +121,16 @@ func (p *planner) kernel(source *kernel.Kernel) *Kernel {
 	s.shareProcessors(source.Tasks)
 	for _, t := range source.Tasks {
 		form := s.task(t)
+		if s.resident = fewer(s.resident, form.Needs().Resident); p.Crowded {
+			form = s.forCrowd(form)
+		}
 		needs := form.Needs()
-		s.resident = fewer(s.resident, needs.Resident)
 		k.Threads, k.SharedBytes, k.Cluster = max(k.Threads, cmp.Or(needs.Threads, threads)), max(k.SharedBytes, needs.SharedBytes), max(k.Cluster, needs.Cluster)
-		k.Awaits, k.Overtakes = needs.Awaits, needs.Overtakes
+		k.Awaits, k.Overtakes, k.Resident = needs.Awaits, needs.Overtakes, fewer(k.Resident, needs.Resident)
 		k.Parts = append(k.Parts, &Part{Form: form, Reversed: p.goesBackwards(t)})
 	}
 	k.placeParts()
-	if k.Resident = s.resident; k.Blocks <= p.Target.Processors { // no two share a multiprocessor, so each may have all its registers
+	if k.Blocks <= p.Target.Processors && !p.Crowded { // no two share a multiprocessor, so each may have all its registers
 		k.Resident = min(k.Resident, 1)
 	}
 	return k

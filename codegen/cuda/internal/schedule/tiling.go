@@ -32,6 +32,10 @@ type Tiling struct {
 	Warps   [2]int
 	Depth   int // of a k-tile
 	Buffers int // k-tiles in shared memory: the stages of the pipeline
+
+	// If Turns is above 1, each warp sums that many slices one after another, where another tiling has warps
+	// for each. Slice s has runs s, s + Turns, and so on, of Run steps each. See product_turns.cuh.
+	Turns, Run int
 }
 
 func (t Tiling) String() string {
@@ -42,13 +46,17 @@ func (t Tiling) String() string {
 	if t.Widens {
 		unit = "f64 fragments"
 	}
-	return fmt.Sprintf("tile %dx%dx%d, %dx%d %s on %dx%d lanes, warps %dx%dx%d, %d buffers",
-		t.Lines(0), t.Lines(1), t.Depth, t.Each[0], t.Each[1], unit, t.Lanes[0], t.Lanes[1], t.Warps[0], t.Warps[1], t.Slices(), t.Buffers)
+	return fmt.Sprintf("tile %dx%dx%d, %dx%d %s on %dx%d lanes, warps %dx%dx%d, %d buffers%s",
+		t.Lines(0), t.Lines(1), t.Depth, t.Each[0], t.Each[1], unit, t.Lanes[0], t.Lanes[1], t.Warps[0], t.Warps[1], t.Slices(), t.Buffers,
+		mention(t.Turns > 1, "%d turns in runs of %d", t.Turns, t.Run))
 }
 
-func (t Tiling) Lines(side int) int   { return t.Each[side] * t.Lanes[side] * t.Warps[side] }
-func (t Tiling) Slices() int          { return threads / 32 / (t.Warps[0] * t.Warps[1]) }
-func (t Tiling) KTiles(p Problem) int { return ceilDiv(p.Depth, t.Depth) }
+func (t Tiling) Lines(side int) int { return t.Each[side] * t.Lanes[side] * t.Warps[side] }
+func (t Tiling) Slices() int        { return threads / 32 / (t.Warps[0] * t.Warps[1]) }
+
+func (t Tiling) KTiles(p Problem) int {
+	return ceilDiv(roundUp(p.Depth, max(1, t.Turns*t.Run)), t.Depth)
+}
 
 func (t Tiling) Tiles(p Problem) [2]int {
 	return [2]int{ceilDiv(p.Lines[0], t.Lines(0)), ceilDiv(p.Lines[1], t.Lines(1))}
@@ -128,6 +136,9 @@ func (t Tiling) registers(p Problem) int {
 	}
 	if t.Widens {
 		count = 8*t.Each[0]*t.Each[1] + min(8*t.Each[0]+4+2*t.Each[1], 4*t.Each[1]+8+4*t.Each[0]) + 4
+	}
+	if t.Turns > 1 {
+		count += words * t.Lines(0) * t.Lines(1) / threads
 	}
 	for side, a := range p.Access {
 		perVector := 1
