@@ -56,11 +56,14 @@ func (b *bench) latencies(program *nnc.Program, inputs nnc.Tensors, pause time.D
 	return times, err
 }
 
-// load compares the throughput of one goroutine at batch 1 with that of many. Each runs twice, and the second counts.
+// load compares the throughput of one goroutine at batch 1 with that of many. The last run of each counts.
 func (b *bench) load() (result, error) {
 	r, inputs := result{}, b.inputs(1, b.length)
 	return r, b.with(b.options, func(program *nnc.Program) error {
-		for i, callers := range []int{1, 1, b.callers, b.callers} {
+		for i, callers := range []int{1, 1, b.callers, b.callers, b.callers} {
+			if i == 3 {
+				time.Sleep(b.pause)
+			}
 			times, faults := make([][]float64, callers), make([]error, callers)
 			ms, err := timed(func() error {
 				var all sync.WaitGroup
@@ -74,7 +77,7 @@ func (b *bench) load() (result, error) {
 				return err
 			}
 			all := slices.Concat(times...)
-			r[[]string{"one", "many"}[i/2]] = result{"calls_per_s": float64(len(all)) / ms * 1e3, "p50_ms": percentile(all, 50), "p99_ms": percentile(all, 99)}
+			r[[]string{"one", "many"}[min(i/2, 1)]] = result{"calls_per_s": float64(len(all)) / ms * 1e3, "p50_ms": percentile(all, 50), "p99_ms": percentile(all, 99)}
 		}
 		return nil
 	})

@@ -28,6 +28,7 @@ type bench struct {
 	options              nnc.Options
 	batch, length, count int
 	callers              int
+	pause                time.Duration
 }
 
 type result = map[string]any
@@ -51,6 +52,7 @@ func run(ctx context.Context, args []string, out *json.Encoder) (err error) {
 	flags.IntVar(&b.count, "count", 100, "how many shapes, calls or tokens to time")
 	threads := flags.Int("threads", 0, "most CPU threads; 0 for all")
 	flags.IntVar(&b.callers, "callers", 16, "goroutines that call at once")
+	flags.DurationVar(&b.pause, "pause", 0, "how long to wait after the warm-up, while plans compile in the background")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}

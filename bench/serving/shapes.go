@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"time"
 
 	"github.com/nnc-compiler/nnc"
 	"github.com/nnc-compiler/nnc/ir"
@@ -73,7 +74,7 @@ func (b *bench) shapes() (result, error) {
 	}
 	runtime.KeepAlive(types) // so that both readings of the heap count it
 	return result{
-		"first_over_second_p50": percentile(fresh, 50), "first_over_second_p90": percentile(fresh, 90),
+		"first_over_second_p50": percentile(fresh, 50), "first_over_second_p90": percentile(fresh, 90), "first_over_second_most": percentile(fresh, 100),
 		"first_over_second_p50_into": percentile(into, 50), "first_over_second_p90_into": percentile(into, 90), "heap_mb": heap,
 	}, nil
 }
@@ -84,6 +85,7 @@ func (b *bench) eachShape(measure func(*nnc.Program, int, nnc.Tensors) (float64,
 	err = b.with(b.options, func(program *nnc.Program) (err error) {
 		for i := 0; i < len(results) && err == nil; i++ {
 			if i == warmUps {
+				time.Sleep(b.pause)
 				heap[0] = heapMB()
 			}
 			results[i], err = measure(program, i, next())

@@ -140,7 +140,7 @@ func (ls *lanes) run(ctx context.Context, j job, inputs, outputs bind.Tensors, c
 		return err
 	}
 	defer ls.release(l)
-	call, err := l.callFor(ls, j.plan, c)
+	call, err := l.callFor(ls, ls.formFor(j.plan), c)
 	if err = cmp.Or(err, ctx.Err()); err != nil { // loading may have taken a while
 		return err
 	}
@@ -203,7 +203,7 @@ func (ls *lanes) evict(p *plan) {
 func (ls *lanes) isEvicted(p *plan) bool {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	return p.evicted
+	return cmp.Or(p.first, p).evicted
 }
 
 func (ls *lanes) close() (err error) {

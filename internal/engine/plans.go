@@ -19,6 +19,9 @@ type plan struct {
 	predicts   bool
 	unfinished bool // another part of the model follows
 	evicted    bool // guarded by the mutex of the lanes
+
+	crowding crowding
+	first    *plan // if this is the second form of another
 }
 
 // mostMeasured bounds what a plan remembers of the sizes that it has seen.
@@ -38,6 +41,7 @@ type request struct {
 	dims   map[string]int
 	point  padded.Point
 	padded bool // point is set, and a rung may serve it
+	ahead  bool // no call waits for it
 }
 
 // jobFor returns the plan for a request, and waits for it to compile if it must. It allocates nothing for sizes that it has seen.
@@ -153,12 +157,14 @@ func (r *Runner) awaitPlan(ctx context.Context, q request) (job, error) {
 	if !another {
 		r.lanes.background(func(err error) {
 			if c.err = err; err == nil {
-				c.job, c.err = r.compile(shape, binding, ladder, q.point)
+				c.job, c.err = r.compile(shape, binding, ladder, q)
 			}
 			r.mu.Lock()
 			delete(r.compiling, key)
 			r.mu.Unlock()
-			close(c.done)
+			if close(c.done); c.err == nil && c.job.rung != nil && q.dims == nil {
+				r.compileAhead()
+			}
 		})
 	}
 	select {
@@ -173,7 +179,7 @@ func (r *Runner) awaitPlan(ctx context.Context, q request) (job, error) {
 }
 
 // compile makes the plan of a rung if there is a ladder and the model allows it, or else that of the shape.
-func (r *Runner) compile(shape *exactShape, binding ir.Binding, ladder *padded.Ladder, point padded.Point) (j job, err error) {
+func (r *Runner) compile(shape *exactShape, binding ir.Binding, ladder *padded.Ladder, q request) (j job, err error) {
 	defer catch(&err, "compiling")
 	j.plan = &plan{shape: shape}
 	g, err := Build(r.model, binding)
@@ -187,8 +193,10 @@ func (r *Runner) compile(shape *exactShape, binding ir.Binding, ladder *padded.L
 		return job{}, err
 	}
 	if ladder != nil && !j.unfinished {
-		if wide, ok := r.compileRung(ladder, point, g); ok {
-			return r.keep(wide), nil
+		if wide, ok := r.compileRung(ladder, q, g); ok {
+			return r.keep(wide, q), nil
+		} else if q.ahead {
+			return job{}, errNoRung
 		}
 	}
 	r.mu.Lock()
@@ -203,14 +211,17 @@ func (r *Runner) compile(shape *exactShape, binding ir.Binding, ladder *padded.L
 	if j.code, err = r.lanes.root.compile(g, r.lanes.root.Passes); err != nil {
 		return job{}, err
 	}
-	return r.keep(j), nil
+	return r.keep(j, q), nil
 }
 
 // compileRung reports false, and logs why, if the point needs a plan of its own. exact is its graph.
-func (r *Runner) compileRung(ladder *padded.Ladder, point padded.Point, exact *ir.Graph) (j job, ok bool) {
-	c := r.sizer.choose(ladder, point, exact)
+func (r *Runner) compileRung(ladder *padded.Ladder, q request, exact *ir.Graph) (j job, ok bool) {
+	c := r.sizer.choose(ladder, q.point, exact)
+	if q.ahead && len(c.pins) > 0 {
+		return j, false
+	}
 	if c.Rung != nil {
-		j.at, _ = c.Covers(point)
+		j.at, _ = c.Covers(q.point)
 		j.numbers, _ = c.Measure(exact) // choose has checked it
 		j.plan = &plan{rung: c.Rung, measured: map[padded.Sizes]padded.Numbers{j.at: j.numbers}, predicts: r.sizer.Regular && len(exact.Nodes) >= leastTrustedNodes}
 		var err error
@@ -218,6 +229,9 @@ func (r *Runner) compileRung(ladder *padded.Ladder, point padded.Point, exact *i
 			c.pins = append(c.pins, c.Refused(err)...)
 		}
 		ok = err == nil
+	}
+	if q.ahead {
+		return j, ok
 	}
 	r.mu.Lock()
 	notes := r.sizer.learn(c)
@@ -228,11 +242,13 @@ func (r *Runner) compileRung(ladder *padded.Ladder, point padded.Point, exact *i
 	return j, ok
 }
 
-// keep adds a plan, and evicts those that have gone unused longest.
-func (r *Runner) keep(j job) job {
+// keep adds a plan, and evicts those that have gone unused longest. One that is made ahead is the first to go.
+func (r *Runner) keep(j job, q request) job {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.plans = slices.Insert(r.plans, 0, j.plan)
+	if r.plans = append(r.plans, j.plan); !q.ahead {
+		r.promote(len(r.plans) - 1)
+	}
 	for len(r.plans) > r.limit {
 		last := len(r.plans) - 1
 		r.lanes.evict(r.plans[last])

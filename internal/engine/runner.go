@@ -21,6 +21,7 @@ type Runner struct {
 	model ir.Model
 	mode  ir.Mode
 	dims  map[string]int
+	ahead sync.Mutex // held while plans that no call has asked for compile
 
 	mu        sync.Mutex
 	limit     int

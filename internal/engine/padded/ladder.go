@@ -78,6 +78,7 @@ type Rung struct {
 	*Graph
 	Low, High Point
 	leaders   []link
+	fine      bool
 }
 
 // link is a dimension that varies, and those that must grow with it.
@@ -135,7 +136,7 @@ func (r *Rung) Refused(cause error) (pins []*Pinned) {
 // Rung returns the rung around a point at which the model builds, or nil if that is the point alone.
 // Its only error is a *Pinned.
 func (l *Ladder) Rung(p Point) (*Rung, error) {
-	r := &Rung{Low: p, High: p}
+	r := &Rung{Low: p, High: p, fine: l.Fine}
 	links := l.links(p)
 	slices.SortStableFunc(links, func(a, b link) int { return cmp.Compare(p[a.dim], p[b.dim]) }) // small ones get their room first
 	var sampled Range
@@ -286,4 +287,15 @@ func Below(r *Rung, p, bottom Point) (points []Point) {
 		}
 	}
 	return points
+}
+
+// Under returns the points below a rung along the dimensions that vary. A fine rung has too many under it, and gives none.
+func (l *Ladder) Under(r *Rung) []Point {
+	bottom := r.High
+	for d, dim := range l.Dims {
+		if dim.Varies && !r.fine {
+			bottom[d] = max(dim.Low, 1)
+		}
+	}
+	return Below(r, r.High, bottom)
 }
