@@ -182,6 +182,9 @@ func (c *Callable) uploadPadded(in port, t *ir.Tensor) (err error) {
 // launch runs the step on the uploaded inputs. If it may stop early, outputs change only if it does not.
 func (c *Callable) launch(outputs bind.Tensors, mayStop bool) error {
 	err := c.recording.Launch()
+	for i := 0; c.isLong && err == nil && i < len(c.given); i++ { // the allocator works while the GPU does
+		_, err = c.result(outputs, c.given[i])
+	}
 	if (mayStop || c.isLong) && err == nil {
 		err = runtime.Sync(c.engine.Device)
 	}
