@@ -116,6 +116,10 @@ func Of(plan *kernel.Plan, o Options) ([]*Kernel, error) {
 }
 
 func (p *planner) kernel(source *kernel.Kernel) *Kernel {
+	if p.Crowded { // other steps fill the wait for weights, and would push them out of the cache again
+		source = new(*source)
+		source.Prefetch = nil
+	}
 	k := &Kernel{Kernel: source, Pool: &kernel.Pool{}, Overlaps: p.Target.HasOverlap() && !source.Cooperative()}
 	s := &scheduler{planner: p, pool: k.Pool, crowded: slices.ContainsFunc(source.Tasks, isTiled)}
 	s.shareProcessors(source.Tasks)
