@@ -44,11 +44,11 @@ func (d *device) tuned(plan *kernel.Plan) (*codegen.Module, error) {
 			tables[product] = string(d.compiler.cache.get(key(product)))
 		}
 		schedule, _, _ := strings.Cut(tables[product], "\t")
-		if choice := slices.Index(candidates, schedule); choice >= 0 || timed {
-			d.picks.LoadOrStore(key(product), choice)
+		if timed || slices.Contains(candidates, schedule) {
+			d.picks.LoadOrStore(key(product), schedule)
 		}
-		if choice, known := d.picks.Load(key(product)); known {
-			return choice.(int)
+		if first, known := d.picks.Load(key(product)); known {
+			return slices.Index(candidates, first.(string))
 		}
 		unknown = true
 		return 0
