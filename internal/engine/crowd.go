@@ -1,8 +1,6 @@
 package engine
 
-import (
-	"sync/atomic"
-)
+import "sync/atomic"
 
 const (
 	crowd        = 9   // calls in flight, from which it pays to spare the GPU's time and not each call's own

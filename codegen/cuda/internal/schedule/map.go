@@ -41,7 +41,7 @@ func (m *Map) String() string {
 // wholeMap spreads a map over as many blocks as it needs.
 func (s *scheduler) wholeMap(stage *kernel.Stage) *Map {
 	total, processors := stage.Parallel.Len(), s.Target.Processors
-	if s.crowded {
+	if s.besideTiles {
 		processors = 1
 	}
 	width := s.mapWidth(stage, total, processors*threads, 0)

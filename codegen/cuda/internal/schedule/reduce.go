@@ -206,7 +206,7 @@ func (s *scheduler) wholeReduce(stage *kernel.Stage) *Reduce {
 	} else if r.Reduced.Len() <= 16 { // as in a pool, neighbouring results share their cache lines
 		least = 1
 	}
-	if s.crowded {
+	if s.besideTiles {
 		perThread, wanted = 8, wanted/8
 	}
 	r.Team = min(most, ceilPowerOfTwo(ceilDiv(r.Steps(), perThread)))

@@ -91,10 +91,10 @@ type planner struct {
 // scheduler decides for one kernel.
 type scheduler struct {
 	*planner
-	pool     *kernel.Pool
-	shares   map[*kernel.Stage]int // multiprocessors for each product, if they run side by side
-	crowded  bool                  // the kernel has a tiled product, so few of its blocks fit a multiprocessor
-	resident int                   // the least Resident of the tasks so far
+	pool        *kernel.Pool
+	shares      map[*kernel.Stage]int // multiprocessors for each product, if they run side by side
+	besideTiles bool                  // the kernel has a tiled product, so few of its blocks fit a multiprocessor
+	resident    int                   // the least Resident of the tasks so far
 }
 
 // Of returns the schedule of each of the plan's kernels.
@@ -121,7 +121,7 @@ func (p *planner) kernel(source *kernel.Kernel) *Kernel {
 		source.Prefetch = nil
 	}
 	k := &Kernel{Kernel: source, Pool: &kernel.Pool{}, Overlaps: p.Target.HasOverlap() && !source.Cooperative()}
-	s := &scheduler{planner: p, pool: k.Pool, crowded: slices.ContainsFunc(source.Tasks, isTiled)}
+	s := &scheduler{planner: p, pool: k.Pool, besideTiles: slices.ContainsFunc(source.Tasks, isTiled)}
 	s.shareProcessors(source.Tasks)
 	for _, t := range source.Tasks {
 		form := s.task(t)
