@@ -65,7 +65,7 @@ type Options struct {
 	NoFuse   bool // give each operation a kernel of its own
 	Tune     bool // on a GPU, time several schedules of each product and cache the fastest; sums may change their order
 	Threads  int  // most cores that the CPU device uses; default all
-	MaxPlans int  // most plans that stay compiled; default 16
+	MaxPlans int  // most plans that stay compiled, with those made ahead of their sizes; default 16
 	MaxCalls int  // most calls of a Program that run side by side; default 16, or Threads on the CPU if that is set
 
 	// Arch shapes GPU code for an older architecture than the card's, such as "sm_75". NoF64Sums keeps strict
