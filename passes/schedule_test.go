@@ -94,8 +94,10 @@ func residualLayer(b *ir.Builder, name string, x *ir.Node) *ir.Node {
 	return nn.LayerNorm(b.Named(name+".norm"), x, 1e-5)
 }
 
-func storesMask(s *kernel.Stage) bool {
-	return slices.ContainsFunc(s.Stores, func(s kernel.Store) bool { return s.Buffer.DType == ir.Bool && s.Buffer.Len > 1<<20 })
+func storesMaskOver(elements int) func(*kernel.Stage) bool {
+	return func(s *kernel.Stage) bool {
+		return slices.ContainsFunc(s.Stores, func(s kernel.Store) bool { return s.Buffer.DType == ir.Bool && s.Buffer.Len > elements })
+	}
 }
 
 // The mask alone would fit the cache, but not the activation that it is made from.
@@ -105,7 +107,7 @@ func TestTiesOfALargeMaximumAreNotStored(t *testing.T) {
 		x = nn.Gelu(b, nn.BatchNorm(b.Named("norm"), x, 1e-5, 0.1, true))
 		return b.Reduce(ir.OpMax, nn.Dropout(b, x, 0.5), 2, 3)
 	}}.plan(t)
-	if err != nil || some(storesMask)(plan) {
+	if err != nil || some(storesMaskOver(1<<20))(plan) {
 		t.Errorf("got the error %v and the plan\n%v", err, plan)
 	}
 }
@@ -115,7 +117,7 @@ func TestMasksThatWouldLeaveTheCacheAreDrawnAgain(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if masks := countStages(plan, storesMask); masks > 1 {
+	if masks := countStages(plan, storesMaskOver(0)); masks > 1 {
 		t.Errorf("%d masks are stored, though only the last layer's would still be in the cache", masks)
 	}
 }
