@@ -72,6 +72,7 @@ func TestCrowdedPlansGiveTheSameBits(t *testing.T) {
 			}) {
 				t.Errorf("no kernel that contains %q has fewer blocks in a crowd", c.mark)
 			}
+			t.Run("assembles", func(t *testing.T) { compileWithNVRTC(t, module, c.arch) })
 		}
 		configs := []config{{name: "cuda-crowded", open: cuda.Open, target: card}, {name: "cuda-crowded-whole", open: cuda.Open}}
 		if !r.large {
