@@ -60,14 +60,16 @@ func (b *bench) latencies(program *nnc.Program, inputs nnc.Tensors, pause time.D
 func (b *bench) load() (result, error) {
 	r, inputs := result{}, b.inputs(1, b.length)
 	return r, b.with(b.options, func(program *nnc.Program) error {
-		for i, callers := range []int{1, 1, b.callers, b.callers, b.callers} {
-			if i == 3 {
-				time.Sleep(b.pause)
-			}
-			times, faults := make([][]float64, callers), make([]error, callers)
+		for _, run := range []struct {
+			name    string
+			callers int
+			pause   time.Duration // before it
+		}{{"one", 1, 0}, {"one", 1, 0}, {"many", b.callers, 0}, {"many", b.callers, b.pause}, {"many", b.callers, 0}} {
+			time.Sleep(run.pause)
+			times, faults := make([][]float64, run.callers), make([]error, run.callers)
 			ms, err := timed(func() error {
 				var all sync.WaitGroup
-				for i := range callers {
+				for i := range run.callers {
 					all.Go(func() { times[i], faults[i] = b.latencies(program, inputs, 0) })
 				}
 				all.Wait()
@@ -77,7 +79,7 @@ func (b *bench) load() (result, error) {
 				return err
 			}
 			all := slices.Concat(times...)
-			r[[]string{"one", "many"}[min(i/2, 1)]] = result{"calls_per_s": float64(len(all)) / ms * 1e3, "p50_ms": percentile(all, 50), "p99_ms": percentile(all, 99)}
+			r[run.name] = result{"calls_per_s": float64(len(all)) / ms * 1e3, "p50_ms": percentile(all, 50), "p99_ms": percentile(all, 99)}
 		}
 		return nil
 	})

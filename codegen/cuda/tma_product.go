@@ -51,7 +51,7 @@ func (g *generator) boxedProduct(s *kernel.Stage) boxedProduct {
 			choice = max(0, g.pick(key, names))
 		}
 		if g.boxed[key] = all[choice]; g.plan.Crowded {
-			g.boxed[key] = all[choice].ForCrowd(g.plan.Target)
+			g.boxed[key] = all[choice].ForCrowd(all, g.plan.Target)
 		}
 	}
 	return boxedProduct{g.boxed[key].For(p), s, key}

@@ -280,15 +280,15 @@ func (p *Product) Schedules(e Epilogue, t kernel.Target) []*Schedule {
 	return all
 }
 
-// ForCrowd returns the schedule that takes the least of the chip's time, and still fills an eighth of it.
-// Only sums over rows depend on the schedule.
-func (s *Schedule) ForCrowd(t kernel.Target) *Schedule {
+// ForCrowd returns the one of all the product's schedules that takes the least of the chip's time, and
+// still fills an eighth of it. Only sums over rows depend on the schedule.
+func (s *Schedule) ForCrowd(all []*Schedule, t kernel.Target) *Schedule {
 	if s.Epilogue.Totals > 0 {
 		return s
 	}
 	spent := func(s *Schedule) float64 { return float64(s.Blocks) * s.Cycles }
 	best := s
-	for _, other := range s.Schedules(s.Epilogue, t) {
+	for _, other := range all {
 		if other.Blocks >= t.Processors/8 && spent(other) < spent(best) {
 			best = other
 		}

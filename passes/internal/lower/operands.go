@@ -35,8 +35,8 @@ func LayOutOperands(c *pass.State) error {
 			return l.product(n, args)
 		case pass.IsChannelwise(n):
 			return l.channelwise(n, args)
-		case scatteredFilter(n) >= 0:
-			side := scatteredFilter(n)
+		}
+		if side := scatteredFilter(n); side >= 0 {
 			args[side] = l.laidOut(args[side], summedAxes(n, side))
 		}
 		return ir.Copy(b, n, args)
